@@ -1,0 +1,1 @@
+"""The float graph: static shapes, channels first, float32, no Q."""

@@ -1,0 +1,67 @@
+"""What every op is."""
+
+from abc import ABC, abstractmethod
+from enum import Enum
+
+import numpy as np
+
+from tidl_sim.fixed import Array
+
+# Shapes leave out the batch axis, and arrays have it first. Axis 0 of a shape is the channels.
+Shape = tuple[int, ...]
+
+
+class ShapeError(Exception):
+    """An op's parameters do not fit its inputs."""
+
+
+class Op(ABC):
+    @abstractmethod
+    def shape(self, *inputs: Shape) -> Shape: ...
+
+    @abstractmethod
+    def run(self, *inputs: Array) -> Array: ...
+
+
+class Activation(Enum):
+    NONE = "none"
+    RELU = "ReLU"
+    RELU6 = "ReLU6"
+
+    def apply(self, x: Array) -> Array:
+        """In place."""
+        if self is Activation.NONE:
+            return x
+        highest = 6 if self is Activation.RELU6 else np.inf
+        return x.clip(np.float32(0), np.float32(highest), out=x)
+
+
+class Rescaled(Op):
+    """An op whose result the device accumulates and then rounds to bytes."""
+
+    activation: Activation = Activation.NONE
+
+    @abstractmethod
+    def linear(self, *inputs: Array) -> Array:
+        """The result before its activation, in a new array."""
+
+    def finish(self, x: Array) -> Array:
+        return self.activation.apply(x)
+
+    def run(self, *inputs: Array) -> Array:
+        return self.finish(self.linear(*inputs))
+
+
+def as_map(shape: Shape) -> tuple[int, int, int]:
+    if len(shape) != 3:
+        raise ShapeError(f"needs channels x height x width, and its input is {describe(shape)}")
+    return shape[0], shape[1], shape[2]
+
+
+def describe(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "a single value"
+
+
+def floats(values: object) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float32)

@@ -1,0 +1,61 @@
+"""Ops that combine or limit values in place."""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import reduce
+
+import numpy as np
+
+from tidl_importer.ir.base import Activation, Op, Rescaled, Shape, ShapeError, describe
+from tidl_sim.fixed import Array
+
+
+class Combine(Enum):
+    SUM = "sum"
+    MAX = "max"
+    PRODUCT = "product"
+
+
+_FUNCTIONS: dict[Combine, np.ufunc] = {
+    Combine.SUM: np.add,
+    Combine.MAX: np.maximum,
+    Combine.PRODUCT: np.multiply,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Eltwise(Rescaled):
+    """Only a sum has coefficients."""
+
+    combine: Combine = Combine.SUM
+    coefficients: tuple[float, ...] = ()
+    activation: Activation = Activation.NONE
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if len(inputs) < 2 or len(set(inputs)) != 1:
+            shapes = ", ".join(map(describe, inputs))
+            raise ShapeError(f"needs two or more inputs of one shape, and has {shapes}")
+        if len(self.coefficients) not in (0, len(inputs)):
+            raise ShapeError(f"has {len(self.coefficients)} coefficients for {len(inputs)} inputs")
+        return inputs[0]
+
+    def linear(self, *inputs: Array) -> Array:
+        if self.coefficients:
+            inputs = tuple(x * c for x, c in zip(inputs, self.coefficients, strict=True))
+        return np.asarray(reduce(_FUNCTIONS[self.combine], inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Op):
+    """ReLU by default."""
+
+    low: float = 0.0
+    high: float = np.inf
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if not self.low < self.high:
+            raise ShapeError(f"clips to the empty range {self.low} to {self.high}")
+        return inputs[0]
+
+    def run(self, *inputs: Array) -> Array:
+        return inputs[0].clip(np.float32(self.low), np.float32(self.high))

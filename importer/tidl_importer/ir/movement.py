@@ -1,0 +1,107 @@
+"""Ops that move values without changing them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl_importer.ir.base import Op, Shape, ShapeError, as_map, describe
+from tidl_sim.fixed import Array
+from tidl_sim.windows import Pair, channels_first, channels_last, padded, pair
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    dims: Shape
+    signed: bool = True
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.dims
+
+    def run(self, *inputs: Array) -> Array:
+        """Planes that the device needs beyond those given are zeros."""
+        (x,) = inputs
+        missing = self.dims[0] - x.shape[1]
+        return np.pad(x, ((0, 0), (0, missing), (0, 0), (0, 0))) if missing else x
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Op):
+    dims: Shape
+
+    def shape(self, *inputs: Shape) -> Shape:
+        if math.prod(self.dims) != math.prod(*inputs):
+            raise ShapeError(f"cannot make {describe(self.dims)} of {describe(*inputs)}")
+        return self.dims
+
+    def run(self, *inputs: Array) -> Array:
+        return inputs[0].reshape(-1, *self.dims)
+
+
+def flatten(shape: Shape) -> Reshape:
+    return Reshape((math.prod(shape),))
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(Op):
+    order: tuple[int, ...]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (source,) = inputs
+        if sorted(self.order) != list(range(len(source))):
+            raise ShapeError(f"has an axis order that does not fit its {describe(source)} input")
+        return tuple(source[axis] for axis in self.order)
+
+    def run(self, *inputs: Array) -> Array:
+        return inputs[0].transpose(0, *(axis + 1 for axis in self.order))
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Op):
+    axis: int = 0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        axis = self.axis
+        others = {(*shape[:axis], *shape[axis + 1 :]) for shape in inputs}
+        if len(others) != 1 or any(len(shape) <= axis for shape in inputs):
+            raise ShapeError(f"cannot join {', '.join(map(describe, inputs))}")
+        return (*inputs[0][:axis], sum(shape[axis] for shape in inputs), *inputs[0][axis + 1 :])
+
+    def run(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, axis=self.axis + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Op):
+    start: int
+    stop: int
+    axis: int = 0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (source,) = inputs
+        if not 0 <= self.start < self.stop <= source[self.axis]:
+            raise ShapeError(f"takes {self.start} to {self.stop} of {source[self.axis]} values")
+        return (*source[: self.axis], self.stop - self.start, *source[self.axis + 1 :])
+
+    def run(self, *inputs: Array) -> Array:
+        return inputs[0][(*[slice(None)] * (self.axis + 1), slice(self.start, self.stop))]
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Op):
+    """Zeros around a map. A negative amount crops."""
+
+    before: Pair
+    after: Pair
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels, *size = as_map(*inputs)
+        kept = np.add(size, np.minimum(self.before, 0)) + np.minimum(self.after, 0)
+        if kept.min() < 1:
+            raise ShapeError(f"crops away all of its {describe(*inputs)} input")
+        return (channels, *pair(np.add(size, self.before) + self.after))
+
+    def run(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        size = pair(self.shape(x.shape[1:])[1:])
+        return channels_first(padded(channels_last(x), self.before, size, x.dtype))

@@ -1,0 +1,112 @@
+"""Ops that change a map's resolution without weights."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from tidl_importer.ir.base import Op, Rescaled, Shape, ShapeError, as_map, describe, floats
+from tidl_sim.fixed import Array
+from tidl_sim.windows import Pair, Window, max_pool, sum_pool
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Op):
+    """Padding never wins a maximum. An average's divisor includes only the `counted` padding."""
+
+    window: Window
+    average: bool = False
+    counted: tuple[Pair, Pair] = ((0, 0), (0, 0))
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels, *size = as_map(*inputs)
+        window, output = self.window, self.window.output(tuple(size))
+        if min(output) < 1:
+            span = describe(window.span)
+            raise ShapeError(f"has a {span} window, larger than its {describe(*inputs)} input")
+        for axis in (0, 1):
+            last = (output[axis] - 1) * window.stride[axis] - window.before[axis]
+            if window.before[axis] >= window.kernel[axis] or last >= size[axis]:
+                raise ShapeError("has windows that lie wholly outside its input")
+        return (channels, *output)
+
+    def divisors(self, size: Shape) -> list[Array]:
+        """The divisor's factor for each output row, and for each output column."""
+        window, factors = self.window, []
+        for axis, count in enumerate(window.output(size)):
+            start = np.arange(count) * window.stride[axis] - window.before[axis]
+            end = np.minimum(start + window.kernel[axis], size[axis] + self.counted[1][axis])
+            factors.append(end - np.maximum(start, -self.counted[0][axis]))
+        return factors
+
+    def run(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        if not self.average:
+            return max_pool(x, self.window)
+        rows, columns = self.divisors(x.shape[2:])
+        return np.asarray(sum_pool(x, self.window, np.float32) / floats(np.outer(rows, columns)))
+
+
+@dataclass(frozen=True, eq=False)
+class GlobalPool(Rescaled):
+    average: bool = True
+    flat: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels = as_map(*inputs)[0]
+        return (channels,) if self.flat else (channels, 1, 1)
+
+    def linear(self, *inputs: Array) -> Array:
+        reduce = np.mean if self.average else np.max
+        return np.asarray(reduce(inputs[0], axis=(2, 3), keepdims=not self.flat))
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeScale(Op):
+    """A factor for each row and each column, as an average cut by the map's edge needs."""
+
+    rows: Array
+    columns: Array
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def run(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0] * floats(np.outer(self.rows, self.columns)))
+
+
+class Grid(Enum):
+    """Where an output pixel lies on the input."""
+
+    HALF_PIXEL = "half pixel"
+    ASYMMETRIC = "asymmetric"
+    ALIGN_CORNERS = "aligned corners"
+
+    def positions(self, size: int, count: int) -> Array:
+        index = np.arange(count)
+        if self is Grid.HALF_PIXEL:
+            return (index + 0.5) * size / count - 0.5
+        if self is Grid.ASYMMETRIC:
+            return index * size / count
+        return index * (size - 1) / max(count - 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Resize(Op):
+    """Linear interpolation at these input positions; whole positions make it nearest."""
+
+    rows: Array
+    columns: Array
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (as_map(*inputs)[0], len(self.rows), len(self.columns))
+
+    def run(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        for axis, positions in ((2, self.rows), (3, self.columns)):
+            last = x.shape[axis] - 1
+            inside = positions.clip(0, last)
+            low = np.floor(inside).astype(int)
+            share = floats(inside - low).reshape(-1, *[1] * (3 - axis))
+            x = x.take(low, axis) * (1 - share) + x.take(np.minimum(low + 1, last), axis) * share
+        return x

@@ -1,0 +1,238 @@
+"""Ops with weights. All keep them as outputs x inputs of a group x height x width."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tidl_importer.ir.base import Activation, Rescaled, Shape, ShapeError, as_map, describe, floats
+from tidl_importer.ir.pooling import Pool
+from tidl_sim.convolution import Convolver, Deconvolver
+from tidl_sim.fixed import Array
+from tidl_sim.windows import Pair, Window, along_rows, pair
+
+
+def per_channel(values: Array, like: Array) -> Array:
+    if like.ndim == 4:
+        return along_rows(values, like)
+    return values.reshape(-1, *[1] * (like.ndim - 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(Rescaled):
+    weights: Array
+    bias: Array | None = None
+    groups: int = field(default=1, kw_only=True)
+    activation: Activation = field(default=Activation.NONE, kw_only=True)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights)
+
+    @property
+    def inputs(self) -> int:
+        return int(self.weights.shape[1]) * self.groups
+
+    @property
+    def biases(self) -> Array:
+        return np.zeros(self.outputs, np.float32) if self.bias is None else self.bias
+
+    def at_inputs(self, values: Array) -> Array:
+        """One value for each input channel, laid out to broadcast against the weights."""
+        grouped = values.reshape(self.groups, -1, 1, 1)
+        return grouped if self.groups == 1 else grouped.repeat(self.outputs // self.groups, axis=0)
+
+    def response(self, constant: Array) -> Array:
+        """What a constant on each input channel adds to each output, away from any padding."""
+        return np.asarray((self.weights * self.at_inputs(constant)).sum(axis=(1, 2, 3)))
+
+    def followed_by(self, scale: Array, shift: Array) -> Self:
+        biased = self.bias is not None or shift.any()
+        return replace(
+            self,
+            weights=self.weights if (scale == 1).all() else self.weights * scale.reshape(-1, 1, 1, 1),
+            bias=self.biases * scale + shift if biased else None,
+        )
+
+    def preceded_by(self, scale: Array, shift: Array) -> Self:
+        return replace(
+            self,
+            weights=self.weights * self.at_inputs(scale),
+            bias=self.biases + self.response(shift) if shift.any() else self.bias,
+        )
+
+    def keeping(self, rows: slice | Array, groups: int = 1) -> Self:
+        """Only these outputs."""
+        bias = None if self.bias is None else self.bias[rows]
+        return replace(self, weights=self.weights[rows], bias=bias, groups=groups)
+
+    def _check_channels(self, channels: int) -> None:
+        if channels != self.inputs or self.outputs % self.groups:
+            raise ShapeError(
+                f"has weights for {self.inputs} inputs and {self.outputs} outputs in"
+                f" {self.groups} group(s), and its input has {channels}"
+            )
+
+    def _add_bias(self, x: Array) -> Array:
+        if self.bias is not None:
+            x += per_channel(self.bias, x)
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Weighted):
+    """A convolution, then its activation, then any fused pooling."""
+
+    window: Window = field(default=Window((1, 1)), kw_only=True)
+    pool: Pool | None = field(default=None, kw_only=True)
+    # Stored with strideOffsetMethod 1, which pads as TensorFlow's SAME does.
+    centred: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def copying(cls, channels: int, before: Pair = (0, 0), after: Pair = (0, 0)) -> Self:
+        """Pads or crops, and changes no value."""
+        window = Window((1, 1), before=before, after=after)
+        return cls(np.ones((channels, 1, 1, 1), np.float32), groups=channels, window=window)
+
+    @classmethod
+    def selecting(cls, sources: Array, channels: int) -> Self:
+        """Output i is input sources[i], or zero where that is negative."""
+        return cls(floats(sources[:, None] == np.arange(channels))[:, :, None, None])
+
+    def unpooled_shape(self, source: Shape) -> Shape:
+        channels, *size = as_map(source)
+        self._check_channels(channels)
+        output = self.window.output(tuple(size))
+        if min(output) < 1:
+            span = describe(self.window.span)
+            raise ShapeError(f"has a {span} window, larger than its {describe(source)} input")
+        return (self.outputs, *output)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        shape = self.unpooled_shape(*inputs)
+        return self.pool.shape(shape) if self.pool else shape
+
+    def reads_padding(self, source: Shape) -> bool:
+        used = self.window.giving(source[1:], self.window.output(source[1:]))
+        return max(*used.before, *used.after) > 0
+
+    @cached_property
+    def _convolve(self) -> Convolver:
+        return Convolver(self.weights, self.groups, self.window)
+
+    def linear(self, *inputs: Array) -> Array:
+        return self._add_bias(self._convolve(*inputs))
+
+    def finish(self, x: Array) -> Array:
+        x = self.activation.apply(x)
+        return self.pool.run(x) if self.pool else x
+
+
+@dataclass(frozen=True, eq=False)
+class Deconv(Weighted):
+    """A transposed convolution. Its window's pads are cropped from the output."""
+
+    window: Window = field(kw_only=True)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels, *size = as_map(*inputs)
+        self._check_channels(channels)
+        output = np.subtract(self.window.reach(tuple(size)), self.window.before) - self.window.after
+        if output.min() < 1:
+            raise ShapeError("has padding that leaves no output")
+        return (self.outputs, *pair(output))
+
+    def linear(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        size, output = pair(x.shape[2:]), pair(self.shape(x.shape[1:])[1:])
+        return self._add_bias(Deconvolver(self.weights, self.groups, self.window, size, output)(x))
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Weighted):
+    """A matrix product on a flat input."""
+
+    @classmethod
+    def of(cls, matrix: Array, bias: Array | None = None) -> Self:
+        return cls(floats(matrix)[:, :, None, None], None if bias is None else floats(bias))
+
+    @property
+    def matrix(self) -> Array:
+        return self.weights[:, :, 0, 0]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (source,) = inputs
+        if len(source) != 1:
+            raise ShapeError(f"needs a flat input, and has {describe(source)}")
+        self._check_channels(source[0])
+        return (self.outputs,)
+
+    def linear(self, *inputs: Array) -> Array:
+        return self._add_bias(inputs[0] @ self.matrix.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Weighted):
+    """A scale and a shift for each channel, then an activation or PReLU's slopes."""
+
+    slopes: Array | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        channels: int,
+        scale: object = 1.0,
+        shift: object = 0.0,
+        activation: Activation = Activation.NONE,
+        slopes: object = None,
+    ) -> Self:
+        """Each of `scale`, `shift` and `slopes` is one value, or one for each channel."""
+
+        def spread(values: object) -> Array:
+            if np.size(floats(values)) not in (1, channels):
+                raise ShapeError(f"has {np.size(floats(values))} values for {channels} channels")
+            return np.resize(floats(values), channels)
+
+        return cls(
+            spread(scale).reshape(-1, 1, 1, 1),
+            spread(shift),
+            groups=channels,
+            activation=activation,
+            slopes=None if slopes is None else spread(slopes),
+        )
+
+    @property
+    def scale(self) -> Array:
+        return self.weights.ravel()
+
+    @property
+    def is_linear(self) -> bool:
+        return self.activation is Activation.NONE and self.slopes is None
+
+    @cached_property
+    def only_activates(self) -> bool:
+        return bool((self.scale == 1).all() and not self.biases.any())
+
+    def at_channels(self, index: Array) -> "Affine":
+        """The op whose channel i does what channel index[i] does here."""
+        slopes = None if self.slopes is None else self.slopes[index]
+        return Affine.of(len(index), self.scale[index], self.biases[index], self.activation, slopes)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (source,) = inputs
+        self._check_channels(source[0] if source else 0)
+        return source
+
+    def linear(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        if self.only_activates:
+            return x.copy(order="K")
+        return self._add_bias(x * per_channel(self.scale, x))
+
+    def finish(self, x: Array) -> Array:
+        if self.slopes is not None:
+            negative = np.minimum(x, 0)
+            x -= negative
+            x += negative * per_channel(self.slopes, x)
+        return self.activation.apply(x)

@@ -1,0 +1,1 @@
+"""Rewrites that take a model to forms that the device has."""

@@ -1,0 +1,150 @@
+"""Rules that remove what does nothing, and say each remaining thing in one way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node
+from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.target import device
+from tidl_sim.windows import pair
+
+
+@rule()
+def drop_no_op(node: Node, uses: Uses) -> Node | None:
+    match op := node.op:
+        case ops.Reshape() | ops.Slice():
+            idle = node.shape == node.input.shape
+        case ops.Concat():
+            idle = len(node.inputs) == 1
+        case ops.Pad():
+            idle = not any(op.before + op.after)
+        case ops.Clip():
+            idle = op.high == np.inf and op.low <= (-np.inf if node.input.signed else 0)
+        case ops.Affine():
+            idle = op.is_linear and op.only_activates
+        case _:
+            idle = False
+    return node.input if idle else None
+
+
+@rule()
+def merge_clips(node: Node, uses: Uses) -> Node | None:
+    """ReLU, Minimum(6), Maximum(0) is one clip."""
+    if not isinstance(node.op, ops.Clip) or not isinstance(first := node.input.op, ops.Clip):
+        return None
+    low, high = max(first.low, node.op.low), min(first.high, node.op.high)
+    return node.absorbing(node.input, ops.Clip(low, high)) if low < high else None
+
+
+@rule()
+def rectifier_as_affine(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(op := node.op, ops.Clip) or op.low != 0 or op.high not in (6, np.inf):
+        return None
+    activation = ops.Activation.RELU6 if op.high == 6 else ops.Activation.RELU
+    return node.becomes(ops.Affine.of(node.channels, activation=activation), node.input)
+
+
+@rule("clip written as a scaled ReLU or ReLU6")
+def clip_as_affine(node: Node, uses: Uses) -> Node | None:
+    """clip(x, a, b) = a + relu6((x - a) * k) / k, with k = 6 / (b - a)."""
+    if not isinstance(op := node.op, ops.Clip):
+        return None
+    bounded = np.isfinite(op.high - op.low)
+    start = op.low if np.isfinite(op.low) else op.high
+    scale = 6 / (op.high - op.low) if bounded else 1 if np.isfinite(op.low) else -1
+    activation = ops.Activation.RELU6 if bounded else ops.Activation.RELU
+    inner = ops.Affine.of(node.channels, scale, -start * scale, activation)
+    clipped = node.derive("clip", inner, node.input)
+    return node.becomes(ops.Affine.of(node.channels, 1 / scale, start), clipped)
+
+
+@rule("EltWise coefficients moved onto its inputs")
+def eltwise_coefficients(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(node.op, ops.Eltwise) or not node.op.coefficients:
+        return None
+    scaled = (
+        x if factor == 1 else node.derive(f"scale{i}", ops.Affine.of(x.channels, factor), x)
+        for i, (x, factor) in enumerate(zip(node.inputs, node.op.coefficients, strict=True))
+    )
+    return node.becomes(replace(node.op, coefficients=()), *scaled)
+
+
+@rule("softmax dropped before ArgMax, which it does not change")
+def drop_softmax_before_argmax(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(node.op, ops.ArgMax) or not isinstance(node.input.op, ops.Softmax):
+        return None
+    return node.becomes(node.op, node.input.input) if node.input.op.axis == node.op.axis else None
+
+
+@rule()
+def flatten_softmax(node: Node, uses: Uses) -> Node | None:
+    """A softmax whose other axes all have length 1 is the device's flat one."""
+    if not isinstance(node.op, ops.Softmax) or len(node.shape) == 1:
+        return None
+    if node.shape[node.op.axis] != node.size:
+        return None
+    flat = node.derive("flatten", ops.flatten(node.shape), node.input)
+    probabilities = node.becomes(ops.Softmax(), flat)
+    return node.derive("reshape", ops.Reshape(node.shape), probabilities)
+
+
+@rule()
+def argmax_over_channels(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(node.op, ops.ArgMax) or node.size != 1:
+        return None
+    if node.input.shape[1:] == (1, 1) or node.input.size > device.MAX_ARGMAX_CHANNELS:
+        return None
+    column = node.derive("column", ops.Reshape((node.input.size, 1, 1)), node.input)
+    return node.derive("reshape", ops.Reshape(node.shape), node.becomes(ops.ArgMax(), column))
+
+
+@rule("pooling over the whole map made global")
+def whole_map_pool_as_global(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(op := node.op, ops.Pool) or node.shape[1:] != (1, 1):
+        return None
+    size, window = node.input.shape[1:], op.window
+    if (np.subtract(window.kernel, window.before) < size).any():
+        return None
+    if op.average and tuple(int(factor[0]) for factor in op.divisors(size)) != size:
+        return None
+    if not op.average and max(window.kernel) <= device.MAX_SPAN:
+        return None
+    return node.becomes(ops.GlobalPool(op.average), node.input)
+
+
+@rule()
+def spatial_slice_as_crop(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(op := node.op, ops.Slice) or len(node.shape) != 3 or op.axis == 0:
+        return None
+    along = np.eye(2, dtype=int)[op.axis - 1]
+    after = op.stop - node.input.shape[op.axis]
+    return node.becomes(ops.Pad(pair(-op.start * along), pair(after * along)), node.input)
+
+
+@rule("padding or cropping merged into the next layer")
+def merge_pad(node: Node, uses: Uses) -> Node | None:
+    """Refused where cropped values would come back in place of the second layer's zeros."""
+    op = node.op
+    if not node.inputs or not isinstance(pad := node.input.op, ops.Pad):
+        return None
+    if not isinstance(op, ops.Pad | ops.Conv | ops.Pool):
+        return None
+    own = op if isinstance(op, ops.Pad) else op.window
+    first, second = np.array([pad.before, pad.after]), np.array([own.before, own.after])
+    if ((first < 0) & (second > 0)).any():
+        return None
+    before, after = map(pair, first + second)
+    source = node.input.input
+    if isinstance(op, ops.Pad):
+        return node.becomes(ops.Pad(before, after), source)
+    window = replace(op.window, before=before, after=after)
+    if isinstance(op, ops.Conv):
+        return node.becomes(replace(op, window=window), source)
+    # Zeros count toward an average, and can win a maximum only among negative values.
+    inside = (first >= 0).all() and (first + second < window.kernel).all()
+    if not inside or (source.signed and not op.average):
+        return None
+    counted_before, counted_after = map(pair, first + op.counted)
+    return node.becomes(ops.Pool(window, op.average, (counted_before, counted_after)), source)

@@ -1,0 +1,1 @@
+"""The device: its limits, its records, its cores and their cost."""

@@ -1,0 +1,1 @@
+"""Every file format, in both directions. Nothing here knows about graphs."""

@@ -1,0 +1,140 @@
+"""Convolution as matrix products, with the weights prepared once."""
+
+import math
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from tidl_sim.fixed import Array
+from tidl_sim.windows import (
+    Pair,
+    Window,
+    channels_first,
+    channels_last,
+    new_maps,
+    pair,
+    window_view,
+)
+
+_TILE_BYTES = 256 << 10
+_MIN_TILE_ROWS = 256  # below this, BLAS spends its time packing the weights
+
+
+class Convolver:
+    """Weights are outputs x inputs of a group x height x width; results have their dtype."""
+
+    def __init__(self, weights: Array, groups: int, window: Window) -> None:
+        weights, self.window = _without_zero_border(weights, window)
+        self.outputs, inputs = weights.shape[:2]
+        self.groups, self.dtype = groups, weights.dtype
+        self.depthwise = inputs == 1 and groups > 1
+        if self.depthwise:
+            self.matrix = np.ascontiguousarray(weights[:, 0].transpose(1, 2, 0))
+        else:
+            filters = np.ascontiguousarray(channels_last(weights))
+            self.matrix = filters.reshape(groups, self.outputs // groups, -1).transpose(0, 2, 1)
+
+    def __call__(self, x: Array) -> Array:
+        x = channels_last(x)
+        return channels_first(self._depthwise(x) if self.depthwise else self._grouped(x))
+
+    def _depthwise(self, x: Array) -> Array:
+        if self.outputs > self.groups:
+            x = x.repeat(self.outputs // self.groups, axis=-1)
+        view = window_view(x, self.window, self.dtype)
+        frames, rows, columns, kernel_h, kernel_w, channels = view.shape
+        if view.strides[2] != channels * view.itemsize:
+            return np.einsum("nhwijc,ijc->nhwc", view, self.matrix)  # type: ignore[no-any-return]
+        # Neighbouring windows are adjacent in memory, so a whole row is one inner loop.
+        lines = view.transpose(0, 1, 3, 4, 2, 5).reshape(frames, rows, kernel_h, kernel_w, -1)
+        result: Array = np.einsum("nhijx,ijx->nhx", lines, np.tile(self.matrix, columns))
+        return result.reshape(frames, rows, columns, channels)
+
+    def _grouped(self, x: Array) -> Array:
+        by_group = x.reshape(*x.shape[:3], self.groups, -1).transpose(3, 0, 1, 2, 4)
+        view = window_view(by_group, self.window, x.dtype)
+        frames, rows, columns = view.shape[1:4]
+        depth = self.matrix.shape[1]
+        result = np.empty((frames, rows, columns, self.outputs), self.dtype)
+        wanted = max(_TILE_BYTES // (depth * self.dtype.itemsize), _MIN_TILE_ROWS)
+        row_step = math.ceil(rows / math.ceil(rows * columns / wanted))
+        frame_step = max(wanted // (rows * columns), 1)
+        width = self.outputs // self.groups
+        for group, frame, row in product(
+            range(self.groups), range(0, frames, frame_step), range(0, rows, row_step)
+        ):
+            tile = (slice(frame, frame + frame_step), slice(row, row + row_step))
+            patches = _gather(view[group][tile]).reshape(-1, depth).astype(self.dtype, copy=False)
+            out = result[tile].reshape(-1, self.outputs)[:, group * width : (group + 1) * width]
+            np.matmul(patches, self.matrix[group], out=out)
+        return result
+
+
+class Deconvolver:
+    """A transposed convolution, run as one small convolution for each output phase.
+
+    The weights are laid out as a Convolver's, unflipped; `window.before` crops the output.
+    """
+
+    def __init__(
+        self, weights: Array, groups: int, window: Window, size: Pair, output: Pair
+    ) -> None:
+        weights = undilated(weights, window.dilation)
+        self.shape, self.dtype, self.stride = (len(weights), *output), weights.dtype, window.stride
+        self.phases: dict[Pair, Convolver] = {}
+        for phase in product(*(range(min(s, n)) for s, n in zip(self.stride, output, strict=True))):
+            skipped, first = np.divmod(np.add(phase, window.before), self.stride)
+            taps = weights[:, :, first[0] :: self.stride[0], first[1] :: self.stride[1]]
+            if taps.size:
+                kernel = pair(taps.shape[2:])
+                count = pair(-(np.subtract(phase, output) // self.stride))
+                part = Window(kernel, before=pair(np.subtract(kernel, skipped) - 1))
+                self.phases[pair(phase)] = Convolver(
+                    taps[:, :, ::-1, ::-1], groups, part.giving(size, count)
+                )
+
+    def __call__(self, x: Array) -> Array:
+        result = new_maps((len(x), *self.shape), self.dtype)
+        if len(self.phases) < math.prod(self.stride):
+            result[...] = 0
+        for (row, column), convolve in self.phases.items():
+            result[:, :, row :: self.stride[0], column :: self.stride[1]] = convolve(x)
+        return result
+
+
+def undilated(weights: Array, dilation: Pair) -> Array:
+    """The same filter with its gaps written out as zeros."""
+    if dilation == (1, 1):
+        return weights
+    span = Window(pair(weights.shape[2:]), dilation=dilation).span
+    result = np.zeros((*weights.shape[:2], *span), weights.dtype)
+    result[:, :, :: dilation[0], :: dilation[1]] = weights
+    return result
+
+
+def _gather(view: Array) -> Array:
+    """A contiguous copy of windows. numpy copies a short run fastest as one opaque item."""
+    if view.flags.c_contiguous:
+        return view
+    if view.strides[-2] == view.shape[-1] * view.itemsize:
+        view = view.reshape(*view.shape[:-2], -1)
+    item: Any = np.dtype((np.void, view.shape[-1] * view.itemsize))
+    runs = view.view(item)[..., 0] if view.strides[-1] == view.itemsize else view
+    return np.ascontiguousarray(runs).view(view.dtype)
+
+
+def _without_zero_border(weights: Array, window: Window) -> tuple[Array, Window]:
+    """Kernels are padded with zeros to suit the device; the host need not multiply by them."""
+    if window.kernel == (1, 1):
+        return weights, window
+    rows, columns = np.nonzero(weights.any(axis=(0, 1)))
+    first = np.array([rows.min(), columns.min()] if rows.size else [0, 0])
+    end = np.array([rows.max(), columns.max()] if rows.size else [0, 0]) + 1
+    return weights[:, :, first[0] : end[0], first[1] : end[1]], replace(
+        window,
+        kernel=pair(end - first),
+        before=pair(window.before - first * window.dilation),
+        after=pair(window.after - (window.kernel - end) * window.dilation),
+    )

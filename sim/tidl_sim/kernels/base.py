@@ -1,0 +1,106 @@
+"""What all kernels share, and the rescaling step that most of them end with."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tidl_proto import record_parameters as rp
+from tidl_proto.net import Net, Record
+from tidl_proto.params import RecordParams
+from tidl_sim import fixed
+from tidl_sim.fixed import Array, Integers, Tensor
+from tidl_sim.ranges import Ranges
+
+
+class DeviceOverflowError(Exception):
+    """A number that the device's 32-bit words cannot hold."""
+
+
+class Layer(NamedTuple):
+    record: Record
+    params: RecordParams
+    weight_bits: int = 8
+
+    @classmethod
+    def of(cls, net: Net, record: Record, params: RecordParams) -> "Layer":
+        if net.weight_bytes == 1:
+            return cls(record, params)
+        return cls(record, params, record.weight_bits if 8 < record.weight_bits <= 12 else 12)
+
+
+class Step(NamedTuple):
+    """A layer's results for one batch. Ranges are frames x (minimum, maximum)."""
+
+    outputs: list[Tensor]
+    used: Integers | None = None
+    seen: Integers | None = None
+    accumulator_q: Integers | None = None
+
+
+@dataclass
+class Accumulator:
+    """Whole numbers held as floats, before the fused ReLU."""
+
+    values: Array
+    q: Integers
+
+
+class Kernel(ABC):
+    def __init__(self, layer: Layer) -> None:
+        self.record = layer.record
+        self.output = layer.record.outputs[0]
+
+    @abstractmethod
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step: ...
+
+
+class Rescaling(Kernel):
+    """Accumulates, then scales its range onto a byte."""
+
+    shift = fixed.SHIFT
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        p = layer.record.parameters
+        fused = isinstance(p, rp.WeightedParameters | rp.EltwiseParameters) and p.enable_relu
+        relu_type = getattr(p, "relu_type", None) if fused else None
+        self.relu6 = relu_type == rp.ReluType.RELU6
+        self.rectified = self.relu6 or relu_type == rp.ReluType.RELU
+
+    @abstractmethod
+    def accumulate(self, inputs: list[Tensor]) -> Accumulator: ...
+
+    def seen(self, inputs: list[Tensor], accumulator: Accumulator) -> Integers:
+        """Each frame's range, after the fused ReLU."""
+        values = accumulator.values
+        seen = np.zeros((len(values), 2), np.int64)
+        seen[:, 1] = values.max(axis=(1, 2, 3))
+        if not self.rectified:
+            seen[:, 0] = values.min(axis=(1, 2, 3))
+            return seen
+        seen[:, 1] = np.maximum(seen[:, 1], 0)
+        if self.relu6:
+            seen[:, 1] = np.minimum(seen[:, 1], 6 * accumulator.q // 255)
+        return seen
+
+    def to_bytes(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
+        ceiling = np.minimum(6 * accumulator_q // 255, fixed.INT32_MAX) if self.relu6 else None
+        return fixed.rescale(values, k, self.output.signed, self.shift, self.rectified, ceiling)
+
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        accumulator = self.accumulate(inputs)
+        seen = self.seen(inputs, accumulator) if ranges.needs_seen else None
+        unknown = np.zeros((len(accumulator.q), 2), np.int64)
+        used = ranges.for_frames(
+            self.output.data_id, self.output.range, unknown if seen is None else seen
+        )
+        peak = np.maximum(np.maximum(-used[:, 0], used[:, 1]), 1)
+        q = fixed.output_q(accumulator.q, peak, self.output.signed)
+        if q.max() > fixed.INT32_MAX:
+            raise DeviceOverflowError(f"its output's Q reaches {q.max():,}")
+        k = fixed.multiplier(peak, self.output.signed, self.shift)
+        data = self.to_bytes(accumulator.values, k, accumulator.q)
+        output = Tensor(data.reshape(-1, *self.output.shape), q)
+        return Step([output], used, seen, accumulator.q)

@@ -1,0 +1,55 @@
+"""Layers that end a net: SoftMax, ArgMax and DetectionOutput."""
+
+import numpy as np
+
+from tidl_proto import record_parameters as rp
+from tidl_proto.priors import decode_priors
+from tidl_sim.fixed import Tensor
+from tidl_sim.kernels.base import Kernel, Layer, Step
+from tidl_sim.ranges import Ranges
+from tidl_sim.ssd import Decoder, softmax
+
+PROBABILITY_Q = 255 * 255
+COUNT_Q = 255
+
+
+class SoftMax(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        (x,) = inputs
+        logits = x.data.reshape(len(x.q), -1) * (255 / x.q)[:, None]
+        data = (255 * softmax(logits, axis=1)).astype(np.uint8)
+        q = np.full_like(x.q, PROBABILITY_Q)
+        return Step([Tensor(data.reshape(-1, *self.output.shape), q)])
+
+
+class ArgMax(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        (x,) = inputs
+        winners = x.data.argmax(axis=1, keepdims=True).astype(np.uint8)
+        return Step([Tensor(winners, np.full_like(x.q, COUNT_Q))])
+
+
+class DetectionOutput(Kernel):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        p = layer.record.parameters_as(rp.DetectionParameters)
+        self.decoder = Decoder(
+            tuple(decode_priors(layer.params.priors)),
+            p.classes,
+            p.background,
+            p.code_type,
+            p.confidence_threshold,
+            p.nms_threshold,
+            p.eta,
+            p.top_k,
+            p.keep_top_k,
+            bool(p.variance_encoded),
+        )
+        if 4 * self.decoder.prior_count != layer.record.inputs[0].size:
+            raise ValueError("the prior boxes do not match its inputs")
+
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        offsets, logits = inputs
+        rows = self.decoder.detect_planar(offsets.real(), logits.real())
+        data = rows.astype("<f4").view(np.int8).reshape(-1, *self.output.shape)
+        return Step([Tensor(data, np.full_like(logits.q, COUNT_Q))])

@@ -1,0 +1,40 @@
+"""Pooling records. Pooling fused into a convolution is in `weighted`."""
+
+import numpy as np
+
+from tidl_proto import record_parameters as rp
+from tidl_proto.net import Record
+from tidl_sim.fixed import Tensor
+from tidl_sim.kernels.base import Accumulator, Kernel, Rescaling, Step
+from tidl_sim.ranges import Ranges
+from tidl_sim.windows import Window, max_pool, sum_pool
+
+AVERAGE_ONE = 4096
+
+
+def _window(record: Record) -> Window | None:
+    p, size = record.parameters_as(rp.PoolParameters), record.inputs[0].shape[1:]
+    if not p.kernel_h:
+        return None
+    window = Window((p.kernel_h, p.kernel_w), (p.stride_h, p.stride_w), before=(p.pad_h, p.pad_w))
+    if record.stride_offset_method and any(window.before):
+        window = window.same(size)
+    return window.giving(size, record.outputs[0].shape[1:])
+
+
+class MaxPooling(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        (x,), window = inputs, _window(self.record)
+        data = max_pool(x.data, window) if window else x.data.max(axis=(2, 3))
+        return Step([Tensor(data.reshape(-1, *self.output.shape), x.q)])
+
+
+class AveragePooling(Rescaling):
+    def accumulate(self, inputs: list[Tensor]) -> Accumulator:
+        (x,), window = inputs, _window(self.record)
+        if window:
+            sums, (height, width) = sum_pool(x.data, window, np.float32), window.kernel
+        else:
+            sums = x.data.sum(axis=(2, 3), dtype=np.float32, keepdims=True)
+            height, width = x.data.shape[2:]
+        return Accumulator(sums * (AVERAGE_ONE // (height * width)), AVERAGE_ONE * x.q)

@@ -1,0 +1,164 @@
+"""The layer loop: two binaries and frames in, every tensor out."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+
+from tidl_proto.errors import InputError
+from tidl_proto.files import read_bytes
+from tidl_proto.net import UNSET_RANGE, LayerType, Net, damaged, decode_net
+from tidl_proto.net_checks import check_net
+from tidl_proto.params import RecordParams, decode_params
+from tidl_sim import parallel
+from tidl_sim.fixed import Array, Tensor, byte_type
+from tidl_sim.kernels import kernel_for
+from tidl_sim.kernels.base import DeviceOverflowError, Kernel, Layer, Rescaling, Step
+from tidl_sim.ranges import FROZEN, GivenRanges, History, MovingRanges, Ranges
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass
+class Run:
+    """One batch's tensors by data id, and its steps by record index."""
+
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+    steps: dict[int, Step] = field(default_factory=dict)
+    outputs: list[Tensor] = field(default_factory=list)
+
+    def output_bytes(self, with_q: bool = False) -> bytes:
+        """As in TI's outData: frame after frame, each holding every output."""
+        parts = [x.data.reshape(len(x.q), -1).view(np.uint8) for x in self.outputs]
+        if with_q:
+            parts += [x.q.astype("<i4")[:, None].view(np.uint8) for x in self.outputs]
+        return np.concatenate(parts, axis=1).tobytes()
+
+
+class Machine:
+    def __init__(self, net: Net, params: Sequence[RecordParams], name: object = "net.bin") -> None:
+        self.net, self.params, self.name = net, params, name
+        self.inputs, self.outputs = net.inputs, net.outputs
+        self.kernels: dict[int, Kernel] = {}
+        for index, (record, stored) in enumerate(zip(net.records, params, strict=True)):
+            if record.type != LayerType.Data:
+                try:
+                    with self._reporting_overflow(index):
+                        self.kernels[index] = kernel_for(Layer.of(net, record, stored))
+                except ValueError as error:
+                    raise damaged(name, f"in record {index}, {error}") from None
+        largest = max(output.size for record in net.records for output in record.outputs)
+        self.batch_size = parallel.batch_size(largest)
+
+    @classmethod
+    def from_bytes(
+        cls, net: bytes, params: bytes, names: tuple[object, object] = ("net.bin", "params.bin")
+    ) -> Self:
+        decoded = decode_net(net, names[0])
+        check_net(decoded, names[0])
+        return cls(decoded, decode_params(params, decoded, names[1]), names[0])
+
+    @classmethod
+    def load(cls, net: Path | str, params: Path | str) -> Self:
+        return cls.from_bytes(read_bytes(Path(net)), read_bytes(Path(params)), (net, params))
+
+    @property
+    def rescaling(self) -> dict[int, Rescaling]:
+        return {i: kernel for i, kernel in self.kernels.items() if isinstance(kernel, Rescaling)}
+
+    def uncalibrated(self) -> list[int]:
+        """Records whose range no calibration has set."""
+        kernels = self.rescaling.items()
+        return [index for index, kernel in kernels if kernel.output.range == UNSET_RANGE]
+
+    def is_grey(self) -> bool:
+        """Whether the input is one plane, with the second that TIDL needs and nothing uses."""
+        if [tensor.channels for tensor in self.inputs] != [2]:
+            return False
+        data_id = self.inputs[0].data_id
+        for record, stored in zip(self.net.records, self.params, strict=True):
+            if data_id in (used.data_id for used in record.inputs):
+                p = record.parameters.named()
+                if not stored.weights.size or p.get("groups", 1) != 1 or "in_nodes" in p:
+                    return False
+                second = stored.weights.reshape(int(p.get("out_channels", 1)), 2, -1)[:, 1]
+                if (second != p["zero_weight"]).any():
+                    return False
+        return True
+
+    def run(self, inputs: Sequence[Array], ranges: Ranges | None = None) -> Run:
+        """One batch: for each input, frames x channels x height x width bytes."""
+        run = Run()
+        for tensor, data in zip(self.inputs, inputs, strict=True):
+            if data.itemsize != 1 or data.shape[1:] != tensor.shape:
+                raise ValueError(f"expected bytes of shape (frames, *{tensor.shape})")
+            q = np.full(len(data), tensor.q, np.int64)
+            run.tensors[tensor.data_id] = Tensor(data.view(byte_type(tensor.signed)), q)
+        for index, kernel in self.kernels.items():
+            step = run.steps[index] = self.step(index, run.tensors, ranges)
+            for tensor, result in zip(kernel.record.outputs, step.outputs, strict=True):
+                run.tensors[tensor.data_id] = result
+        run.outputs = [run.tensors[tensor.data_id] for tensor in self.outputs]
+        return run
+
+    def step(self, index: int, tensors: dict[int, Tensor], ranges: Ranges | None = None) -> Step:
+        """One record on the given tensors; with no `ranges`, the stored ones."""
+        kernel = self.kernels[index]
+        inputs = [tensors[used.data_id] for used in kernel.record.inputs]
+        with self._reporting_overflow(index):
+            step = kernel.run(inputs, ranges or GivenRanges({}))
+        for tensor, result in zip(kernel.record.outputs, step.outputs, strict=True):
+            result.data = result.data.view(byte_type(tensor.signed))
+        return step
+
+    def stream(
+        self, batches: Iterable[Sequence[Array]], history: History = FROZEN, cores: int = 1
+    ) -> Iterator[Run]:
+        """Batches in order, with the ranges moving as on `cores` cores of the board."""
+        return self.map(lambda _, run: run, batches, lambda batch: batch, history, cores)
+
+    def map(
+        self,
+        then: Callable[[T, Run], R],
+        items: Iterable[T],
+        inputs_of: Callable[[T], Sequence[Array]],
+        history: History = FROZEN,
+        cores: int = 1,
+    ) -> Iterator[R]:
+        """As `stream`, with each batch's further work done on the thread that ran it."""
+        data_ids = [kernel.output.data_id for kernel in self.rescaling.values()]
+
+        def linked() -> Iterator[tuple[T, Sequence[Array], MovingRanges]]:
+            frame, ranges = 0, None
+            for item in items:
+                inputs = inputs_of(item)
+                ranges = MovingRanges(history, cores, frame, data_ids, ranges)
+                frame += len(inputs[0])
+                yield item, inputs, ranges
+
+        def work(job: tuple[T, Sequence[Array], MovingRanges]) -> R:
+            item, inputs, ranges = job
+            try:
+                run = self.run(inputs, ranges)
+            finally:
+                ranges.abandon()
+            return then(item, run)
+
+        return parallel.ordered_map(work, linked())
+
+    @contextmanager
+    def _reporting_overflow(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except DeviceOverflowError as error:
+            raise InputError(
+                self.name,
+                f"record {index} ({self.net.records[index].type.name}) would overflow the"
+                f" device's 32 bits: {error}",
+                "calibrate on frames like these, or freeze the ranges with"
+                " quantHistoryParam1 = 0 and quantHistoryParam2 = 0",
+            ) from None

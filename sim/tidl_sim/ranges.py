@@ -1,0 +1,106 @@
+"""How each layer's range moves from frame to frame."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tidl_sim.fixed import Integers
+
+EARLY_FRAMES = 10
+
+
+@dataclass(frozen=True)
+class History:
+    """tidl-api's quantHistoryParam1, quantHistoryParam2 and quantMargin, in percent."""
+
+    early: int = 20
+    late: int = 5
+    margin: int = 0
+
+    @property
+    def moves(self) -> bool:
+        return bool(self.early or self.late)
+
+
+FROZEN = History(0, 0, 0)
+BOARD_DEFAULT = History()
+
+
+class Ranges(Protocol):
+    """Gives the (minimum, maximum) that each frame of one batch is rescaled with."""
+
+    @property
+    def needs_seen(self) -> bool: ...
+
+    def for_frames(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers: ...
+
+
+class OwnRanges:
+    """Each frame is rescaled with its own range, as in TI's calibration pass."""
+
+    needs_seen = True
+
+    def for_frames(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
+        return np.where(seen.any(axis=1, keepdims=True), seen, stored)
+
+
+@dataclass(frozen=True)
+class GivenRanges:
+    """The stored ranges, or those given in their place."""
+
+    given: dict[int, tuple[int, int]]
+    needs_seen: bool = False
+
+    def for_frames(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
+        return np.full_like(seen, self.given.get(data_id, stored))
+
+
+class MovingRanges:
+    """One batch's link in the chain of ranges.
+
+    A layer waits only for the same layer of the batch before, so batches can overlap in time.
+    Frames go to the cores in turn, and each core keeps its own ranges.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        cores: int,
+        first_frame: int,
+        data_ids: list[int],
+        previous: "MovingRanges | None",
+    ) -> None:
+        self.history, self.cores, self.first_frame = history, cores, first_frame
+        self.needs_seen = history.moves
+        self.after: dict[int, Future[list[tuple[int, int]]]] = {}
+        if history.moves:
+            self.after = {data_id: Future() for data_id in data_ids}
+        self.before = previous.after if previous else {}
+
+    def for_frames(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
+        used = self._move(data_id, stored, seen) if self.after else np.full_like(seen, stored)
+        if self.history.margin:
+            used = used + np.sign(used) * (np.abs(used) * self.history.margin // 100)
+        return used
+
+    def abandon(self) -> None:
+        """Release the batch that waits on this one."""
+        for future in self.after.values():
+            future.cancel()
+
+    def _move(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
+        ranges = list(self.before[data_id].result()) if self.before else [stored] * self.cores
+        used = []
+        for frame, (seen_low, seen_high) in enumerate(seen.tolist(), self.first_frame):
+            turn, core = divmod(frame, self.cores)
+            percent = self.history.early if turn < EARLY_FRAMES else self.history.late
+            low, high = ranges[core]
+            used.append((low, high))
+            ranges[core] = (
+                low + int((seen_low - low) * percent / 100),
+                high + int((seen_high - high) * percent / 100),
+            )
+        self.after[data_id].set_result(ranges)
+        return np.array(used, np.int64)
