@@ -70,8 +70,6 @@ class Transform:
 class CaffeModel:
     blobs: dict[str, list[Blob]] = field(default_factory=dict)
     transform: Transform | None = None
-    # BVLC Caffe 1.0 never writes raw blobs; NVCaffe and caffe-jacinto do.
-    has_raw_blobs: bool = False
 
 
 @cache
@@ -100,7 +98,6 @@ def read_caffemodel(path: Path) -> CaffeModel:
         name = text(layer.name)
         blobs = [_array(blob, path, f'layer "{name}"') for blob in layer.blobs]
         model.blobs[name] = blobs or model.blobs.get(name, [])
-        model.has_raw_blobs |= any(blob.HasField("raw_data") for blob in layer.blobs)
         if not layer.bottom and model.transform is None:
             model.transform = _transform(layer, path)
     if not model.blobs:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -97,6 +97,14 @@ class Config:
             item
             for quoted, bare in _ITEM.findall(setting.text if setting else "")
             for item in quoted.replace(",", " ").split() or ([bare] if bare else [])
+        ]
+
+    def names(self, key: str, known: Container[str]) -> list[str]:
+        """As `items`, except that a known name in quotes stays whole."""
+        return [
+            name
+            for quoted, bare in _ITEM.findall(self.settings[key].text)
+            for name in ([quoted] if quoted in known else (quoted or bare).replace(",", " ").split())
         ]
 
     def integers(self, key: str, low: int = 0, high: int = INT32_MAX) -> list[int]:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tidl_proto import record_parameters as rp
-from tidl_proto.errors import InputError
-from tidl_proto.net import Net, Record
+from tidl_proto.net import Net
+from tidl_proto.params_layout import check_params_size, section_lengths
 
 
 def _empty() -> NDArray[Any]:
@@ -26,33 +25,13 @@ class RecordParams:
     priors: NDArray[Any] = field(default_factory=_empty)
 
 
-def _counts(record: Record) -> tuple[int, int, int, int]:
-    match p := record.parameters:
-        case rp.ConvParameters():
-            weights = p.out_channels * (p.in_channels // p.groups) * p.kernel_h * p.kernel_w
-            return weights, p.out_channels if p.enable_bias else 0, 0, 0
-        case rp.InnerProductParameters():
-            return p.out_nodes * p.in_nodes, p.out_nodes, 0, 0
-        case rp.BatchNormParameters():
-            return p.channels, p.channels, p.channels if p.relu_type == rp.ReluType.PRELU else 0, 0
-        case rp.DetectionParameters():
-            return 0, 0, 0, p.prior_floats
-    return 0, 0, 0, 0
-
-
 def _types(net: Net) -> list[np.dtype[Any]]:
     return [np.dtype(t) for t in (f"<u{net.weight_bytes}", "<i2", f"<u{net.slope_bytes}", "<f4")]
 
 
 def decode_params(data: bytes, net: Net, where: object = "params.bin") -> list[RecordParams]:
-    sections = [list(zip(_counts(record), _types(net), strict=True)) for record in net.records]
-    expected = sum(count * kind.itemsize for section in sections for count, kind in section)
-    if len(data) != expected:
-        raise InputError(
-            where,
-            f"is {len(data):,} bytes, and the net's layers need {expected:,}",
-            "the net and params files must come from the same import",
-        )
+    sections = [list(zip(section_lengths(record), _types(net), strict=True)) for record in net.records]
+    check_params_size(data, net, where)
     params, offset = [], 0
     for section in sections:
         arrays = []
@@ -67,6 +46,6 @@ def encode_params(params: Sequence[RecordParams], net: Net) -> bytes:
     chunks = []
     for record, stored in zip(net.records, params, strict=True):
         arrays = (stored.weights, stored.bias, stored.slopes, stored.priors)
-        assert tuple(array.size for array in arrays) == _counts(record)
+        assert tuple(array.size for array in arrays) == section_lengths(record)
         chunks += [a.astype(t).tobytes() for a, t in zip(arrays, _types(net), strict=True)]
     return b"".join(chunks)

@@ -33,6 +33,10 @@ STRING: /"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
+class FieldError(InputError):
+    """A field whose value is missing or of the wrong kind."""
+
+
 @dataclass
 class Field:
     name: str
@@ -49,9 +53,9 @@ class Message:
     def has(self, name: str) -> bool:
         return any(item.name == name for item in self.fields)
 
-    def error(self, name: str, cause: str, hint: str = "") -> InputError:
+    def error(self, name: str, cause: str, hint: str = "") -> FieldError:
         line = next((item.line for item in self.fields if item.name == name), self.place.line)
-        return InputError(Place(self.place.file, line), f"{name} {cause}", hint)
+        return FieldError(Place(self.place.file, line), f"{name} {cause}", hint)
 
     def skip(self, *names: str) -> None:
         """Accept these fields, whatever they hold."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -37,6 +37,10 @@ def workers() -> int:
 def batch_size(largest_tensor: int) -> int:
     """As many frames as keep one tensor in cache."""
     return max(1, min(_BATCH_VALUES // largest_tensor, 256))
+
+
+def in_batches(frames: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [frames[start : start + size] for start in range(0, len(frames), size)]
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -46,9 +46,15 @@ class Window:
         reach = self.reach(output)
         return replace(self, after=pair([reach[i] - size[i] - self.before[i] for i in (0, 1)]))
 
+    def rounded_up(self, size: tuple[int, ...]) -> "Window":
+        """Also taking a last, partial window, if that starts inside the map."""
+        overhang = replace(self, after=pair(np.add(self.after, self.stride) - 1)).output(size)
+        inside = -(-np.add(size, self.before) // self.stride)
+        return self.giving(size, pair(np.minimum(overhang, inside)))
+
     def same(self, size: tuple[int, ...], odd_pad_first: bool = False) -> "Window":
         """Padded as TensorFlow's SAME pads."""
-        reach = self.reach([-(-size[i] // self.stride[i]) for i in (0, 1)])  # type: ignore[arg-type]
+        reach = self.reach(tuple(-(-size[i] // self.stride[i]) for i in (0, 1)))
         total = [max(reach[i] - size[i], 0) for i in (0, 1)]
         before = pair([(pad + odd_pad_first) // 2 for pad in total])
         return replace(self, before=before, after=pair([total[i] - before[i] for i in (0, 1)]))

@@ -67,7 +67,7 @@ class Node:
             return False
         match op:
             case ops.Deconv() | ops.Conv():
-                return signs[0] or bool(op.weights.min() < 0 or op.biases.min() < 0)
+                return signs[0] or op.subtracts
             case ops.Weighted() | ops.HostOnly() | ops.Detection():
                 return True
             case ops.Clip():

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tidl_importer.ir.base import Op, Shape, ShapeError, floats
+from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
 
@@ -64,6 +65,8 @@ class HostOnly(Op):
     what: str
     dims: Shape | None = None
     function: Callable[..., Array] | None = None
+    # Set when the trouble is in how the layer is written, and not in what it computes.
+    fault: InputError | None = None
 
     def shape(self, *inputs: Shape) -> Shape:
         return (1,) if self.dims is None else self.dims

@@ -38,6 +38,10 @@ class Weighted(Rescaled):
     def biases(self) -> Array:
         return np.zeros(self.outputs, np.float32) if self.bias is None else self.bias
 
+    @cached_property
+    def subtracts(self) -> bool:
+        return bool(self.biases.min() < 0 or self.weights.min() < 0)
+
     def at_inputs(self, values: Array) -> Array:
         """One value for each input channel, laid out to broadcast against the weights."""
         grouped = values.reshape(self.groups, -1, 1, 1)

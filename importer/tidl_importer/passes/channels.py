@@ -107,8 +107,28 @@ def _parts(total: int, limit: int, step: int = 1) -> list[slice]:
     return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
 
-def _slices(node: Node, source: Node, parts: list[slice]) -> list[Node]:
-    return [node.derive(f"from{p.start}", ops.Slice(p.start, p.stop), source) for p in parts]
+def _slices(source: Node, parts: list[slice], uses: Uses) -> list[Node]:
+    return [
+        uses.shared.setdefault(
+            (source, part.start, part.stop),
+            source.derive(f"from{part.start}", ops.Slice(part.start, part.stop), source),
+        )
+        for part in parts
+    ]
+
+
+@rule()
+def slice_of_concat(node: Node, uses: Uses) -> Node | None:
+    if not isinstance(op := node.op, ops.Slice) or not isinstance(node.input.op, ops.Concat):
+        return None
+    if op.axis or node.input.op.axis:
+        return None
+    start = 0
+    for part in node.input.inputs:
+        if (start, start + part.channels) == (op.start, op.stop):
+            return part
+        start += part.channels
+    return None
 
 
 @rule("too many channels for one layer: split into parts that are joined again")
@@ -128,7 +148,7 @@ def split_outputs(node: Node, uses: Uses) -> Node | None:
     if op.groups <= limit:
         return None
     groups = _parts(op.groups, limit)
-    sources = _slices(node, node.input, [slice(g.start * ins, g.stop * ins) for g in groups])
+    sources = _slices(node.input, [slice(g.start * ins, g.stop * ins) for g in groups], uses)
     pieces = [
         node.derive(f"out{g.start}", op.keeping(slice(g.start * outs, g.stop * outs), g.stop - g.start), x)
         for g, x in zip(groups, sources, strict=True)
@@ -143,7 +163,7 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
     if isinstance(op, ops.Conv):
         if op.inputs <= device.MAX_CHANNELS or op.pool:
             return None
-        sources = _slices(node, node.input, _parts(op.inputs, device.MAX_CHANNELS))
+        sources = _slices(node.input, _parts(op.inputs, device.MAX_CHANNELS, device.DENSE_ALIGNMENT), uses)
     elif op.inputs <= device.MAX_DENSE_NODES:
         return None
     elif isinstance(node.input.op, ops.Concat):
@@ -154,7 +174,7 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
         parts = _parts(source.channels, device.MAX_DENSE_NODES // area, step)
         if area * step > device.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
             return None
-        sources = [x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(node, source, parts)]
+        sources = [x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, uses)]
     else:
         return None
     blocks = np.split(op.weights, np.cumsum([x.channels for x in sources])[:-1], axis=1)
@@ -174,15 +194,17 @@ def is_partition(slices: list[Node]) -> bool:
     return whole and len(slices) <= MAX_LAYER_INPUTS and len(slices[0].shape) == 3
 
 
-@rule("part of a tensor picked by a layer with weights, since Slice must write every part")
+@rule("part of a tensor picked by a layer with weights")
 def partial_slice_as_selection(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Slice) or op.axis or len(node.shape) not in (1, 3):
         return None
     source = node.input
     siblings = [x for x in uses.of(source) if x and isinstance(x.op, ops.Slice) and not x.op.axis]
-    if is_partition(siblings):
+    if is_partition(siblings) or (len(node.shape) == 3 and source.channels > device.MAX_CHANNELS):
         return None
     if isinstance(source.op, ops.Conv | ops.Dense) and source.op.groups == 1:
         return node.becomes(source.op.keeping(slice(op.start, op.stop)), *source.inputs)
+    if source.channels > device.MAX_DENSE_NODES:
+        return None
     pick = ops.Conv.selecting(np.arange(op.start, op.stop), source.channels)
     return node.becomes(pick if len(node.shape) == 3 else ops.Dense(pick.weights), source)

@@ -107,6 +107,8 @@ def split_wide_kernel(node: Node, uses: Uses) -> Node | None:
     shift = np.clip(np.subtract(window.kernel, device.MAX_KERNEL), 0, device.MAX_PAD)
     kernel = pair(window.kernel - shift)
     offsets = list(product({0, int(shift[0])}, {0, int(shift[1])}))
+    if op.inputs * len(offsets) > 4 * device.MAX_CHANNELS:
+        return None
     copies = np.zeros((op.inputs, len(offsets), *(shift + 1)), np.float32)
     parts = np.zeros((*op.weights.shape[:2], len(offsets), *kernel), np.float32)
     remaining = op.weights.copy()

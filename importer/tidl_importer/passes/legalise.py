@@ -77,6 +77,7 @@ def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, li
         pools.shrink_global_pool,
         channels.split_outputs,
         channels.split_inputs,
+        channels.slice_of_concat,
         channels.partial_slice_as_selection,
         channels.double_single_channel,
         channels.align_dense_input,

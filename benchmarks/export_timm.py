@@ -1,0 +1,27 @@
+"""Export timm's ResNet-18 and MobileNetV2 with PyTorch's own exporter.
+
+    pip install torch timm onnx onnxscript
+    python benchmarks/export_timm.py MODELS_FOLDER
+"""
+
+import sys
+from pathlib import Path
+
+import timm
+import torch
+
+MODELS = {"resnet18": "resnet18.a1_in1k", "mobilenetv2": "mobilenetv2_100.ra_in1k"}
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, hub_name in MODELS.items():
+        model = timm.create_model(hub_name, pretrained=True).eval()
+        example = (torch.zeros(1, 3, 224, 224),)
+        torch.onnx.export(model, example, folder / f"{name}.onnx")
+        with_softmax = torch.nn.Sequential(model, torch.nn.Softmax(dim=1)).eval()
+        torch.onnx.export(with_softmax, example, folder / f"{name}_softmax.onnx")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,96 @@
+"""Scoring the float model and the binaries on a data set."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tidl_importer.analysis.pairing import Pairing
+from tidl_importer.analysis.scores import Classes, Score, scores_for
+from tidl_importer.analysis.subject import open_subject
+from tidl_importer.ir.graph import Node
+from tidl_importer.progress import Advance, Progress, silent
+from tidl_importer.samples.labels import read_labels, with_folder_labels
+from tidl_importer.samples.listing import list_samples
+from tidl_importer.samples.reading import Batch, Frame, Reader
+from tidl_proto.config import Overrides
+from tidl_proto.errors import InputError
+from tidl_sim.fixed import Array, Tensor
+from tidl_sim.machine import Run
+from tidl_sim.ranges import FROZEN, History
+
+
+@dataclass
+class Evaluation:
+    frames: int
+    scores: list[Score]
+    history: History
+    cores: int
+    notes: list[str]
+    ok = True
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "frames": self.frames,
+            "history": [self.history.early, self.history.late, self.history.margin],
+            "cores": self.cores,
+            "outputs": {score.name: score.figures() for score in self.scores},
+            "notes": self.notes,
+        }
+
+
+def evaluate(
+    config: Path | str,
+    data: Path | str,
+    labels: Path | str | None = None,
+    overrides: Overrides | None = None,
+    history: History = FROZEN,
+    cores: int = 1,
+    progress: Progress = silent,
+) -> Evaluation:
+    """`data` is anything that `sampleInData` takes. Frames go to the `cores` in turn."""
+    data = Path(data)
+    entries = list_samples(data)
+    known = None if labels is None else read_labels(Path(labels))
+    with open_subject(config, overrides, progress) as subject:
+        pairing, notes = subject.pairing, subject.notes
+    reader = Reader(pairing.prepared.contracts, len(known) if known else None)
+    total = reader.count(entries)
+    if known is not None and total not in (None, len(known)):
+        raise InputError(labels, f"holds {len(known):,} labels for {total:,} frames", "give one for each frame")
+    scores = scores_for(pairing)
+    classes = [score.node.size for score in scores if isinstance(score, Classes)]
+    if data.is_dir() and known is None and classes:
+        entries = with_folder_labels(data, entries, max(classes), notes)
+    frames = _labelled(reader.frames(entries), known, max(classes, default=0), labels or data)
+    with progress("Evaluating", total) as advance:
+        batches = reader.batches(frames, pairing.machine.batch_size)
+        count = score_batches(pairing, scores, batches, history, cores, advance)
+    return Evaluation(count, scores, history, cores, notes + reader.notes)
+
+
+def score_batches(
+    pairing: Pairing, scores: list[Score], batches: Iterable[Batch], history: History, cores: int, advance: Advance
+) -> int:
+    needed = {node for score in scores for node in score.needs}
+    kept = {pairing.links[node].tensor.data_id for node in needed | {s.node for s in scores}}
+
+    def in_float(batch: Batch, run: Run) -> tuple[Mapping[int, Tensor], Mapping[Node, Array], list[int | None]]:
+        return {i: run.tensors[i] for i in kept}, pairing.references(batch, needed), batch.labels
+
+    frames = 0
+    for results in pairing.machine.map(in_float, batches, pairing.device_inputs, history, cores):
+        for score in scores:
+            score.add(*results)
+        frames += len(results[2])
+        advance(len(results[2]))
+    return frames
+
+
+def _labelled(frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object) -> Iterator[Frame]:
+    for index, frame in enumerate(frames):
+        label = frame.label if labels is None else labels[index]
+        if label is not None and classes and not 0 <= label < classes:
+            cause = f"gives frame {index + 1} the label {label}, and the net has {classes} classes"
+            raise InputError(where, cause, f"number the classes from 0 to {classes - 1}")
+        yield frame._replace(label=label)

@@ -1,0 +1,131 @@
+"""A Caffe net's input shapes, and the pre-processing that its files record."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tidl_importer.frontends.caffe.context import Net
+from tidl_importer.frontends.caffe.dialect import Layer
+from tidl_importer.frontends.model import InputSize, Recorded, make_node
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node, Source
+from tidl_proto.caffe import Transform, read_mean
+from tidl_proto.errors import InputError, Place
+from tidl_proto.files import typed_path
+from tidl_proto.prototxt import Message
+
+_DATA_PARAMETERS = ("data_param", "image_data_param", "window_data_param", "memory_data_param")
+
+
+def declared_inputs(message: Message) -> Iterator[tuple[Source, list[int]]]:
+    """Inputs that the net declares outside any layer."""
+    lines = [item.line for item in message.fields if item.name == "input"]
+    shapes = [block.integers("dim") for block in message.children("input_shape")]
+    dims = message.integers("input_dim")
+    shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)]
+    for index, name in enumerate(message.texts("input")):
+        source = Source(name, "Input", Place(message.place.file, lines[index]))
+        yield source, shapes[index] if index < len(shapes) else []
+
+
+def layer_inputs(layer: Layer, net: Net, recorded: Recorded | None) -> Iterator[tuple[Source, list[int]]]:
+    """Every top of an Input layer, or a data layer's first; its others are labels."""
+    if layer.kind == "input":
+        shapes = [b.integers("dim") for b in layer.message.child("input_param").children("shape")]
+        for index, top in enumerate(layer.tops):
+            yield layer.source._replace(layer=top), (shapes or [[]])[min(index, len(shapes) - 1)]
+    elif layer.tops:
+        yield layer.source._replace(layer=layer.tops[0]), _data_shape(layer, net, recorded)
+
+
+def input_node(source: Source, dims: list[int], size: InputSize, net: Net) -> Node:
+    if len(dims) > 4:
+        raise InputError(source, f"has {len(dims)} axes", "the device takes 4 at most")
+    net.batch = max(net.batch, *dims[:1], 1)
+    if len(dims) in (2, 3):
+        node = make_node(source, ops.Input((*dims[1:], 1, 1)[:3]))
+        return make_node(source, ops.Reshape(tuple(dims[1:])), node)
+    return make_node(source, ops.Input(size.resolve(source, *(dims[1:] or (0, 0, 0)))))
+
+
+def _data_shape(layer: Layer, net: Net, recorded: Recorded | None) -> list[int]:
+    message = layer.message
+    if shapes := message.child("dummy_data_param").children("shape"):
+        return [1, *shapes[0].integers("dim")[1:]]
+    transform, memory = message.child("transform_param"), message.child("memory_data_param")
+    crop = _transform(layer).crop_size
+    size = (recorded and recorded.resize) or (memory.integer("height", 0), memory.integer("width", 0))
+    height, width = transform.integer("crop_h", crop), transform.integer("crop_w", crop)
+    grey = transform.flag("force_gray", False)
+    grey |= not message.child("image_data_param").flag("is_color", True)
+    channels = memory.integer("channels", 0) or _trained_channels(layer.tops[0], net)
+    if not channels and recorded and recorded.mean_image is not None:
+        channels = len(recorded.mean_image)
+    return [1, channels or (1 if grey else 3), height or size[0], width or size[1]]
+
+
+def _trained_channels(top: str, net: Net) -> int:
+    """The channel count that the first convolution's weights imply."""
+    for layer in net.layers:
+        if layer.bottoms[:1] == [top]:
+            blobs = net.blobs(layer)
+            if layer.kind == "convolution" and blobs and blobs[0].ndim == 4:
+                return int(blobs[0].shape[1]) * layer.message.child("convolution_param").integer("group", 1)
+            top = next(iter(layer.tops), top)
+    return 0
+
+
+def _transform(layer: Layer) -> Transform:
+    """From transform_param or, in older nets, from the data layer's own parameters."""
+    for block in map(layer.message.child, ("transform_param", *_DATA_PARAMETERS)):
+        found = Transform(
+            block.number("scale", 1),
+            tuple(block.numbers("mean_value")),
+            block.text("mean_file"),
+            block.integer("crop_size", 0),
+        )
+        if found != Transform():
+            return found
+    return Transform()
+
+
+def recorded_preprocessing(net: Net, prototxt: Path, mean_file: Path | None) -> Recorded | None:
+    """The prototxt's own record, or else the one that training left in the caffemodel."""
+    data = next((layer for layer in net.layers if layer.is_data), None)
+    transform, origin, resize = _transform(data) if data else Transform(), str(prototxt), None
+    if data:
+        images = data.message.child("image_data_param")
+        scaled = data.message.child("transform_param").child("resize_param")
+        height = images.integer("new_height", scaled.integer("height", 0))
+        width = images.integer("new_width", scaled.integer("width", 0))
+        resize = (height, width) if min(height, width) > 0 else None
+    trained = net.weights.transform if net.weights else None
+    if transform == Transform() and trained and not _scales_by_hand(net):
+        transform, origin = trained, str(net.weights_path)
+    if transform == Transform() and not resize and not mean_file:
+        return None
+    if transform.mean_file and not mean_file:
+        written = typed_path(transform.mean_file)
+        folders = [Path(), prototxt.parent, (net.weights_path or prototxt).parent]
+        places = [folder / path for path in (written, written.name) for folder in folders[::-1]]
+        mean_file = next(filter(os.path.isfile, places), None)
+    image = read_mean(mean_file) if mean_file else None
+    if image is not None:
+        resize = resize or (image.shape[1], image.shape[2])
+    name = str(mean_file or transform.mean_file)
+    crops = transform.crop_size > 0
+    return Recorded(origin, transform.scale, transform.mean_values, name, image, resize, crops)
+
+
+def _scales_by_hand(net: Net) -> bool:
+    """Whether the prototxt begins with a scaling layer that the trained net did not have."""
+    first = next((layer for layer in net.layers if not layer.is_data), None)
+    if not first or not net.weights or first.kind not in ("power", "scale", "bias"):
+        return False
+    if first.name in net.weights.blobs:
+        return False
+    net.warnings.append(
+        f"{first.source} was added after training, so it is taken to replace the"
+        " pre-processing that the caffemodel records"
+    )
+    return True

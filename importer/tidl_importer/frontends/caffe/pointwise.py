@@ -1,0 +1,175 @@
+"""Caffe's layers that work value by value, and InnerProduct."""
+
+from functools import partial
+
+import numpy as np
+
+from tidl_importer.frontends.caffe.context import Context
+from tidl_importer.frontends.model import make_node
+from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir.base import as_map, floats
+from tidl_importer.ir.graph import Node
+from tidl_proto.errors import InputError
+from tidl_sim.fixed import Array
+
+
+def inner_product(c: Context) -> Node:
+    p, x = c.parameters("inner_product_param"), c.x
+    outputs = p.integer("num_output")
+    if c.axis(p.integer("axis", 1), x) != 0:
+        raise c.refuse("multiplies along an axis other than 1")
+    transposed = p.flag("transpose", False)
+    shapes = [(x.size, outputs) if transposed else (outputs, x.size), (outputs,)]
+    weights, *bias = c.blobs(*shapes[: 1 + p.flag("bias_term", True)])
+    if len(x.shape) > 1:
+        x = make_node(c.layer.source, ops.flatten(x.shape), x, name=f"{c.layer.name}/flatten")
+    return c.add(ops.Dense.of(weights.T if transposed else weights, *bias), x)
+
+
+def relu(c: Context) -> Node:
+    slope = c.parameters("relu_param").number("negative_slope", 0)
+    return c.add(ops.Affine.of(c.x.channels, slopes=slope) if slope else ops.Clip())
+
+
+def prelu(c: Context) -> Node:
+    shared = c.parameters("prelu_param").flag("channel_shared", False)
+    (slopes,) = c.blobs((1 if shared else c.x.channels,))
+    return c.add(ops.Affine.of(c.x.channels, slopes=slopes))
+
+
+def clip(c: Context) -> Node:
+    p = c.parameters("clip_param")
+    return c.add(ops.Clip(p.number("min", -np.inf), p.number("max", np.inf)))
+
+
+def power(c: Context) -> Node:
+    p = c.parameters("power_param")
+    exponent, scale, shift = p.number("power", 1), p.number("scale", 1), p.number("shift", 0)
+    if exponent == 1:
+        return c.add(ops.Affine.of(c.x.channels, scale, shift))
+    what = f"a power of {exponent:g}"
+    return c.add(ops.HostOnly(what, c.x.shape, lambda x: (x * scale + shift) ** exponent))
+
+
+def batch_norm(c: Context) -> Node:
+    written = c.layer.message.child("batch_norm_param")
+    has_fillers = written.has("scale_filler") or written.has("bias_filler")
+    p, channels = c.parameters("batch_norm_param"), (c.x.channels,)
+    p.skip("moving_average_fraction")
+    epsilon, stored = p.number("eps", 1e-5), c.net.blobs(c.layer)
+    if not p.flag("use_global_stats", True):
+        if not c.net.is_for_training:
+            raise c.refuse(
+                "normalises by each batch's own statistics (use_global_stats: false)",
+                "if that was only for training, remove the line",
+            )
+        _warn(c, "use_global_stats: false is for training; the stored statistics are used")
+    scale: Array | float = 1.0
+    shift: Array | float = 0.0
+    if p.flag("scale_bias", False) or has_fillers or len(stored) == 5:
+        # NVCaffe and caffe-jacinto, which never use the factor.
+        epsilon = max(epsilon, 1e-5)
+        if len(stored) == 5 and stored[4].size == 1 != stored[2].size:
+            scale, shift, mean, variance, _ = c.blobs(*[channels] * 4, (1,))
+        else:
+            mean, variance, _, scale, shift = c.blobs(channels, channels, (1,), channels, channels)
+    else:
+        mean, variance, (factor,) = c.blobs(channels, channels, (1,))
+        # A factor of 0 beside real statistics is NVCaffe's, which stores them undivided.
+        mean, variance = (np.divide(blob, factor or 1, dtype=np.float64) for blob in (mean, variance))
+    if c.net.weights is None:
+        mean, variance, scale = np.full(channels, 0.5), np.ones(channels), 1.0
+    if not mean.any() and not variance.any():
+        _warn(c, "its mean and variance are all zero, so it looks untrained")
+    if (variance + epsilon <= 0).any():
+        raise InputError(c.layer.source, "has a variance that is not positive", "train it again")
+    gain = scale / np.sqrt(variance.astype(np.float64) + epsilon)
+    return c.add(ops.Affine.of(c.x.channels, gain, shift - mean * gain))
+
+
+def scale_or_bias(c: Context) -> Node:
+    scaling = c.layer.kind == "scale"
+    filler = c.layer.message.child(f"{c.layer.kind}_param").child("filler")
+    constant = filler.has("value") and filler.text("type", "constant") == "constant"
+    p, x = c.parameters(f"{c.layer.kind}_param"), c.inputs[0]
+    first, count = p.integer("axis", 1) % (len(x.shape) + 1), p.integer("num_axes", 1)
+    biased = scaling and p.flag("bias_term", False)
+    if len(c.inputs) == 2 and not biased:
+        return _with_second_input(c, scaling, first)
+    covered = (1, *x.shape)[first:] if count < 0 else (1, *x.shape)[first : first + count]
+    layout = (*[1] * first, *covered, *[1] * (len(x.shape) + 1 - first - len(covered)))
+    filled = floats(filler.number("value", 0)) if constant else None
+    blobs = [b.reshape(layout) for b in c.blobs(*[covered or (1,)] * (1 + biased), filled=filled)]
+    one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
+    scale, shift = (blobs[0], blobs[1] if biased else zero) if scaling else (one, blobs[0])
+    if max(layout[2:], default=1) > 1:
+        what = "a scale or shift that varies across the map"
+        return c.add(ops.HostOnly(what, x.shape, lambda x: x * scale + shift))
+    return c.add(ops.Affine.of(x.channels, scale.ravel(), shift.ravel()))
+
+
+def _with_second_input(c: Context, scaling: bool, first_axis: int) -> Node:
+    x, other = c.inputs
+    if other.shape == x.shape:
+        return c.add(ops.Eltwise(ops.Combine.PRODUCT if scaling else ops.Combine.SUM), x, other)
+    if first_axis or other.shape != x.shape[: len(other.shape)]:
+        raise c.refuse("combines tensors of different shapes, which the device cannot do")
+    combine, layout = np.multiply if scaling else np.add, (*other.shape, 1, 1, 1)[: len(x.shape)]
+    what = f"a {'product' if scaling else 'sum'} of tensors of different shapes"
+    op = ops.HostOnly(what, x.shape, lambda a, b: combine(a, b.reshape(-1, *layout)))
+    return c.add(op, x, other)
+
+
+def eltwise(c: Context) -> Node:
+    p = c.parameters("eltwise_param")
+    p.skip("stable_prod_grad")
+    operation = p.enum("operation", "PROD", "SUM", "MAX") if p.has("operation") else "SUM"
+    combine = ops.Combine.PRODUCT if operation == "PROD" else ops.Combine[operation]
+    coefficients = tuple(p.numbers("coeff"))
+    if coefficients and combine is not ops.Combine.SUM:
+        raise p.error("coeff", "belongs only to a SUM", "remove it")
+    return c.add(ops.Eltwise(combine, coefficients), *c.inputs)
+
+
+def dropout(c: Context) -> Node:
+    p = c.parameters("dropout_param")
+    ratio = p.number("dropout_ratio", 0.5)
+    p.skip("random_seed")
+    # Faster R-CNN's fork can scale at test time instead of while training.
+    return c.x if p.flag("scale_train", True) else c.add(ops.Affine.of(c.x.channels, 1 - ratio))
+
+
+def local_response_norm(c: Context) -> Node:
+    p = c.parameters("lrn_param")
+    across = p.enum("norm_region", "ACROSS_CHANNELS", "WITHIN_CHANNEL") == "ACROSS_CHANNELS"
+    k = p.number("k", 1)
+    function = partial(
+        host_functions.local_response_norm,
+        size=p.integer("local_size", 5),
+        alpha=p.number("alpha", 1),
+        beta=p.number("beta", 0.75),
+        k=k if across else 1,
+        across_channels=across,
+    )
+    return c.add(ops.HostOnly("local response normalisation", as_map(c.x.shape), function))
+
+
+def normalize(c: Context) -> Node:
+    p = c.parameters("norm_param")
+    (scale,) = c.blobs((1 if p.flag("channel_shared", True) else c.x.channels,))
+    function = partial(
+        host_functions.l2_normalise,
+        scale=scale,
+        epsilon=p.number("eps", 1e-10),
+        across_space=p.flag("across_spatial", True),
+    )
+    return c.add(ops.HostOnly("L2 normalisation", as_map(c.x.shape), function))
+
+
+def unary(c: Context) -> Node:
+    c.parameters(f"{c.layer.kind}_param")
+    return c.add(ops.HostOnly(c.layer.kind, c.x.shape, host_functions.UNARY[c.layer.kind]))
+
+
+def _warn(c: Context, text: str) -> None:
+    c.net.warnings.append(f"{c.layer.source}: {text}")

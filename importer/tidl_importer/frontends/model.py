@@ -1,0 +1,121 @@
+"""What a front end is asked for, and what it gives."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.base import describe
+from tidl_importer.ir.graph import Graph, Node, Output, Source
+from tidl_proto.errors import InputError, nearest
+from tidl_proto.net_checks import MAX_TENSOR_SIZE
+from tidl_sim.fixed import Array
+
+MAX_RANK = 6
+
+
+@dataclass(frozen=True)
+class InputSize:
+    """inNumChannels, inHeight and inWidth, each of which overrides the model's own."""
+
+    channels: int | None = None
+    height: int | None = None
+    width: int | None = None
+
+    def resolve(self, source: Source, channels: int, height: int, width: int) -> ops.Shape:
+        """Dimensions below 1 are those that the model leaves open."""
+        # TI's configs count the second plane that the device needs for a grey model.
+        channels = channels if (channels, self.channels) == (1, 2) else self.channels or channels
+        shape = (channels, self.height or height, self.width or width)
+        keys = ("inNumChannels", "inHeight", "inWidth")
+        if missing := [key for key, size in zip(keys, shape, strict=True) if size < 1]:
+            raise InputError(
+                source.place,
+                f'no input shape: the model does not give the size of "{source.layer}"',
+                f"set {' and '.join(missing)} in the config, or with --set {missing[0]}=N",
+            )
+        return shape
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The pre-processing that a model's files record: (pixel - mean) * scale."""
+
+    origin: str
+    scale: float = 1.0
+    mean: tuple[float, ...] = ()
+    mean_file: str = ""
+    # None if the mean file could not be found.
+    mean_image: Array | None = None
+    # Images were resized to this, if given, and then cropped if `crops`.
+    resize: tuple[int, int] | None = None
+    crops: bool = False
+
+
+@dataclass
+class Model:
+    graph: Graph
+    # Every name at which the model can be cut.
+    tensors: dict[str, Output]
+    files: list[Path]
+    colour_order: str = "RGB"
+    recorded: Recorded | None = None
+    warnings: list[str] = field(default_factory=list)
+    batch: int = 1
+
+    def cut(self, names: list[str], where: object) -> Graph:
+        for name in names:
+            if name not in self.tensors:
+                hint = f'did you mean "{nearest(name, self.tensors)}"?'
+                raise InputError(where, f'the model has no tensor "{name}"', hint)
+        return Graph.of((self.tensors[name] for name in dict.fromkeys(names)), self.graph.nodes)
+
+
+class RefusalError(InputError):
+    """A layer that we cannot translate, in a model that may be sound."""
+
+
+def is_unknown(node: Node) -> bool:
+    return isinstance(node.op, ops.HostOnly) and node.op.dims is None
+
+
+def make_node(source: Source, op: ops.Op, *inputs: Node, name: str = "") -> Node:
+    """A node whose weights and shape have been checked."""
+    if isinstance(op, ops.Weighted):
+        arrays = [op.weights, op.bias, op.slopes if isinstance(op, ops.Affine) else None]
+        if not all(array is None or array.size for array in arrays):
+            raise InputError(source, "has no outputs or no weights")
+        if not all(array is None or np.isfinite(array).all() for array in arrays):
+            raise InputError(
+                source,
+                "has weights that are NaN or infinite",
+                "training diverged or the file is damaged; use an earlier snapshot",
+            )
+    if window := getattr(op, "window", None):
+        for what in ("kernel", "stride", "dilation"):
+            if not 1 <= min(sizes := getattr(window, what)) <= max(sizes) <= 4096:
+                raise InputError(source, f"has a {what} of {describe(sizes)}", "give 1 to 4,096")
+    try:
+        node = Node(name or source.layer, op, inputs, (source,))
+    except ops.ShapeError as error:
+        raise RefusalError(source, str(error), "check the input's size and this layer") from None
+    if min(node.shape, default=0) < 1 or node.size > MAX_TENSOR_SIZE or len(node.shape) > MAX_RANK:
+        raise RefusalError(
+            source,
+            f"has an output of {describe(node.shape[:8])}",
+            f"a tensor holds 1 to {MAX_TENSOR_SIZE:,} values in up to {MAX_RANK} axes",
+        )
+    _ = node.signed
+    return node
+
+
+def failed_node(source: Source, fault: InputError | None, *inputs: Node) -> Node:
+    """Stands in for a layer that could not be read or, with no fault, not checked.
+
+    Reading goes on, so that one report lists every fault and a cut can leave them out.
+    """
+    op = ops.HostOnly(fault.cause if fault else "", fault=fault)
+    node = Node(source.layer, op, inputs, (source,))
+    _ = node.signed
+    return node

@@ -1,0 +1,1 @@
+"""What the ONNX, TensorFlow and TFLite front ends share."""

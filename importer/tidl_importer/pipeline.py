@@ -1,0 +1,82 @@
+"""The whole import: config, model, samples, binaries, proof."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tidl_importer.analysis.cautions import cautions, inexact_rewrites
+from tidl_importer.analysis.measure import Measurement, measure, measured_frames
+from tidl_importer.analysis.pairing import Pairing
+from tidl_importer.describing import manifest_of
+from tidl_importer.frontends import ModelType
+from tidl_importer.preparation import Prepared, prepare
+from tidl_importer.progress import Progress, silent
+from tidl_importer.quantise import accurate, plain
+from tidl_importer.quantise.fit import Quantised
+from tidl_importer.results import ImportResult
+from tidl_importer.samples.listing import Entry
+from tidl_importer.samples.opening import are_raw, open_samples, sample_entries
+from tidl_importer.samples.store import FrameStore
+from tidl_importer.settings import Settings
+from tidl_importer.writing import Destination, write_import
+from tidl_proto.config import Overrides
+from tidl_proto.net import encode_net
+from tidl_proto.params import encode_params
+from tidl_sim.machine import Machine
+from tidl_sim.parallel import in_batches
+
+
+@dataclass
+class Built:
+    quantised: Quantised
+    binaries: tuple[bytes, bytes]
+    pairing: Pairing
+
+
+def import_model(config: Path | str, overrides: Overrides | None = None, progress: Progress = silent) -> ImportResult:
+    """Import as a convert.txt says. Binaries that fail their check go to tempDir/rejected."""
+    settings = Settings.read(config, overrides)
+    destination = Destination.of(settings.config)
+    prepared, entries = prepare_with_samples(settings, progress)
+    inputs = [settings.config.file, settings.config.required_path("sampleInData"), *prepared.model.files]
+    inputs += [entry.path for entry in entries]
+    destination.check(inputs)
+    with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
+        built = build(prepared, samples, destination, progress)
+        measurement = verify(built.pairing, samples, progress)
+        if not measurement.matches:
+            destination = destination.rejected()
+        files = write_import(destination, built.binaries, built.pairing, samples, inputs, progress)
+        warnings = prepared.warnings + samples.warnings + cautions(measurement, len(samples))
+        inexact = inexact_rewrites(prepared, samples)
+    return ImportResult(built.quantised, measurement, len(samples), files, inexact, warnings)
+
+
+def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepared, list[Entry]]:
+    """A model that fits the device, and the files of its samples."""
+    if settings.model_type is ModelType.CAFFE:
+        settings.config.required_path("inputParamsFile")
+    entries = sample_entries(settings.config)
+    with progress("Reading the model", None):
+        prepared = prepare(settings, are_raw(entries))
+        _ = prepared.lowered
+    return prepared, entries
+
+
+def build(prepared: Prepared, samples: FrameStore, destination: Destination, progress: Progress) -> Built:
+    """Quantise, then load the simulator from the bytes, so that the bytes are what is checked."""
+    settings, frames = prepared.settings, (samples.data, len(samples))
+    if settings.ti_method:
+        quantised = plain.quantise(prepared.lowered, *frames, settings.round_add, settings.bits, progress)
+    else:
+        quantised = accurate.quantise(prepared.lowered, *frames, settings.steps, settings.bits, progress)
+    binaries = encode_net(quantised.net), encode_params(quantised.params, quantised.net)
+    machine = Machine.from_bytes(*binaries, destination.binaries)
+    manifest = manifest_of(prepared, quantised, machine, binaries, destination.binaries)
+    return Built(quantised, binaries, Pairing(prepared, machine, manifest))
+
+
+def verify(pairing: Pairing, samples: FrameStore, progress: Progress, detailed: bool = False) -> Measurement:
+    frames = measured_frames(pairing, len(samples))
+    batches = map(samples.batch, in_batches(frames, pairing.machine.batch_size))
+    with progress("Comparing with the float model", len(frames)) as advance:
+        return measure(pairing, batches, detailed, advance)

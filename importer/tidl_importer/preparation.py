@@ -1,0 +1,145 @@
+"""From a model's files to records that fit the device. It needs no samples."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tidl_importer.frontends import load_model
+from tidl_importer.frontends.model import Model, RefusalError
+from tidl_importer.ir import ops
+from tidl_importer.ir.base import as_map
+from tidl_importer.ir.graph import Graph, Node, Source
+from tidl_importer.ir.rewrite import Rewrite
+from tidl_importer.passes.legalise import Options, legalise
+from tidl_importer.samples.choice import choose_contract
+from tidl_importer.samples.contract import Contract
+from tidl_importer.settings import Settings
+from tidl_importer.target import cost
+from tidl_importer.target.cores import assign_cores
+from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
+from tidl_importer.target.limits import Violation, violations
+from tidl_importer.target.lowering import Lowered, lower
+from tidl_proto.net import Layout, LayerType
+from tidl_sim.assumptions import assumptions_of
+
+
+class UnsupportedModelError(Exception):
+    """The model does not fit the device."""
+
+    def __init__(self, found: list[Violation], cut: Cut | None) -> None:
+        self.violations, self.cut = found, cut
+        super().__init__("\n".join([*map(str, found), *([cut.advice] if cut else [])]))
+
+
+@dataclass
+class Prepared:
+    settings: Settings
+    model: Model
+    # The user's model, untouched but for any cut.
+    original: Graph
+    contracts: list[Contract]
+    legal: Graph
+    rewrites: list[Rewrite]
+    violations: list[Violation]
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        if self.violations:
+            raise UnsupportedModelError(self.violations, self.cut)
+        settings = self.settings
+        lowered = lower(self.legal, self.contracts[0].q, settings.bits, settings.layout)
+        self.warnings += assign_cores(lowered.net, lowered.densities(), _names(lowered), settings.config)
+        return lowered
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each record's name."""
+        return _names(self.lowered)
+
+    @cached_property
+    def estimate(self) -> cost.Estimate:
+        return cost.estimate(self.lowered.net, self.lowered.densities())
+
+    @cached_property
+    def cut(self) -> Cut | None:
+        def check(graph: Graph) -> list[Violation]:
+            return violations(legalise(graph, _options(self.settings))[0])
+
+        return advise_cut(self.model, self.original, self.violations, check) if self.violations else None
+
+    @property
+    def left_for_host(self) -> list[Source]:
+        return left_for_host(self.model.graph, self.original)
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [
+            f"{assumption.subject} ({some_of([self.names[i] for i in records])}): {assumption.rule}"
+            for assumption, records in assumptions_of(self.lowered.net).items()
+        ]
+
+
+def prepare(settings: Settings, raw: bool | None = None) -> Prepared:
+    """`raw` says whether the samples are raw frames; None leaves pre-processing out."""
+    config = settings.config
+    model = load_model(settings.model, settings.weights, settings.model_type, settings.size, config.path("inMeanFile"))
+    graph, key = model.graph, "outDataNamesList"
+    if key in config.settings and (names := config.names(key, model.tensors)):
+        graph = model.cut(names, config.settings[key].place)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.HostOnly) and node.op.fault and not isinstance(node.op.fault, RefusalError):
+            raise node.op.fault
+    warnings = [*config.notes, *model.warnings]
+    contracts = [
+        Contract(node.name, as_map(node.shape))
+        if raw is None
+        else choose_contract(settings, model, graph, node, raw, warnings)
+        for node in graph.inputs
+    ]
+    fed, rewrites = _fed_with_bytes(graph, contracts, model.batch)
+    legal, log = legalise(fed, _options(settings))
+    warnings = list(dict.fromkeys(warnings))
+    return Prepared(settings, model, graph, contracts, legal, rewrites + log, violations(legal), warnings)
+
+
+def some_of(names: list[str], shown: int = 3) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown + 1 else ""
+    return ", ".join(names[:shown] if more else names) + more
+
+
+def _options(settings: Settings) -> Options:
+    return Options(settings.fold_batch_norm, settings.layout is Layout.CURRENT)
+
+
+def _fed_with_bytes(graph: Graph, contracts: list[Contract], batch: int) -> tuple[Graph, list[Rewrite]]:
+    """A copy that takes the board's bytes, and whose nodes each know the original's."""
+    by_input, log = dict(zip(graph.inputs, contracts, strict=True)), []
+
+    def change(old: Node, node: Node) -> Node:
+        if old not in by_input:
+            return replace(node, equals=old)
+        contract, source = by_input[old], old.sources[0]
+        data = replace(node, op=ops.Input(old.shape, contract.signed))
+        if batch > 1:
+            log.append(Rewrite(f"batch of {batch} made 1", source))
+        if contract.has_mean_image and not contract.signed:
+            log.append(Rewrite("mean image replaced by each channel's average", source, exact=False))
+        scale = contract.scale.ravel()
+        affine = ops.Affine.of(old.channels, scale, contract.net_shift * scale)
+        if affine.only_activates:
+            return replace(data, equals=old)
+        log.append(Rewrite("the input's mean and scale moved into the net", source))
+        return replace(data.derive("scale", affine, data), equals=old)
+
+    return graph.map(change), log
+
+
+def _names(lowered: Lowered) -> list[str]:
+    outputs = {lowered.tensor[out.node].data_id: out.name for out in lowered.graph.outputs}
+    names = [""] * len(lowered.net.records)
+    for node, index in lowered.index.items():
+        names[index] = node.sources[0].layer if isinstance(node.op, ops.Slice) else node.name
+    for index, record in enumerate(lowered.net.records):
+        if record.type == LayerType.Data and record.inputs:
+            names[index] = outputs[record.inputs[0].data_id]
+    return names

@@ -1,0 +1,1 @@
+"""From a legal float graph and sample frames to integer weights, Q-factors and ranges."""

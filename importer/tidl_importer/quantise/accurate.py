@@ -1,0 +1,95 @@
+"""The default method: plan, try the plan's steps on held-out frames, then fit."""
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.progress import Progress
+from tidl_importer.quantise.fit import Fitter, Quantised
+from tidl_importer.quantise.plan import Plan, Planner
+from tidl_importer.quantise.statistics import FrameReader, Statistics, observe
+from tidl_importer.quantise.steps import Step, Steps
+from tidl_importer.quantise.ties import is_head
+from tidl_importer.target.lowering import Lowered
+from tidl_importer.tune import T
+from tidl_sim import parallel
+from tidl_sim.fixed import Array
+from tidl_sim.ssd import softmax
+
+_TRIED_ON_THE_WHOLE_NET = (Step.EQUALISE, Step.OFFSETS, Step.RANGES, Step.LOGITS)
+_TRIAL_VALUES = 10 << 20
+# A step is dropped only on evidence: this many standard errors, and this share of the error.
+_SIGNIFICANCE, _MATERIAL = 2.0, 0.1
+
+
+def quantise(
+    lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
+) -> Quantised:
+    with parallel.single_threaded_blas():
+        statistics = observe(lowered.graph, read, frames, progress)
+        split, skipped = statistics.split, []
+        if len(split.held_out) > 1 and T("trial", 1):
+            skipped = _harmful_steps(lowered, read, statistics, steps, bits, progress)
+        steps -= set(skipped)
+        plan = Planner(lowered.graph, statistics.everything, bits).plan(steps)
+        slots = range(len(split.studied))
+        with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
+            fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
+            result = fitter.run(read, advance)
+    result.skipped = skipped
+    return result
+
+
+def _harmful_steps(
+    lowered: Lowered, read: FrameReader, statistics: Statistics, steps: Steps, bits: int, progress: Progress
+) -> list[Step]:
+    """Quantise quickly without the held-out frames, with and without each step, and compare."""
+    graph, split = lowered.graph, statistics.split
+    count = max(_TRIAL_VALUES // max(node.size for node in graph.nodes), 4)
+    fitting = list(range(len(split.fitting)))[:: -(-len(split.fitting) * 2 // count)]
+    held_out = list(range(len(split.fitting), len(split.studied)))[:count]
+    ends = [n for n in graph.nodes if not is_head(n) and (n in graph.output_nodes or any(map(is_head, graph.users[n])))]
+    frames = [split.studied[slot] for slot in held_out]
+    truth = {node: x for node, x in graph.walk(read(frames)) if node in ends}
+    classifiers = [n for n in ends if any(isinstance(u.op, ops.Softmax) for u in graph.users[n])]
+    planner = Planner(graph, statistics.without_held_out, bits)
+
+    def errors(plan: Plan, chosen: Steps) -> Array:
+        fitter = Fitter(lowered, plan, statistics, fitting + held_out, len(fitting), chosen - {Step.ROUNDING}, bits)
+        encodings = fitter.run(read).encodings
+        total = np.zeros(len(held_out))
+        for node in ends:
+            parts = [encodings[node].decode(batch, node.shape) for batch in fitter.tensors[node]]
+            total += _frame_errors(np.concatenate(parts)[len(fitting) :], truth[node], node in classifiers)
+        return total
+
+    tried = [step for step in _TRIED_ON_THE_WHOLE_NET if step in steps]
+    harmful: list[Step] = []
+    with progress("Trying each step on held-out frames", len(tried) + 1) as advance:
+        full = planner.plan(steps)
+        with_all = errors(full, steps)
+        advance(1)
+        for step in tried:
+            plan = planner.plan(steps - {step})
+            if step is Step.RANGES or _differs(plan, full):
+                without = errors(plan, steps - {step})
+                loss = with_all - without
+                noise = _SIGNIFICANCE * loss.std(ddof=1) / np.sqrt(len(loss))
+                if loss.mean() > max(noise, _MATERIAL * without.mean()):
+                    harmful.append(step)
+                    steps, full, with_all = steps - {step}, plan, without
+            advance(1)
+    return harmful
+
+
+def _differs(first: Plan, second: Plan) -> bool:
+    return any(
+        a.q != b.q or (a.encoding.gain != b.encoding.gain).any() or (a.encoding.offset != b.encoding.offset).any()
+        for a, b in zip(first.targets.values(), second.targets.values(), strict=True)
+    )
+
+
+def _frame_errors(values: Array, truth: Array, are_logits: bool) -> Array:
+    values, truth = (x.reshape(len(x), -1).astype(np.float64) for x in (values, truth))
+    if are_logits:
+        values, truth = (np.sqrt(softmax(x, 1)) for x in (values, truth))
+    return np.asarray(np.square(values - truth).mean(axis=1) / (np.square(truth).mean() + 1e-30))

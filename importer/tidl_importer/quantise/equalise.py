@@ -1,0 +1,104 @@
+"""Gains for all channels at once, chosen to minimise the rounding noise at the outputs.
+
+A tensor's step is set by its widest channel and a layer's weight step by its largest weight, so
+the noise of each is a maximum times a sum. With p-norms for the maxima, the total is convex in
+the logarithms of the gains. Each round moves every gain toward the point where the terms that
+want it smaller balance those that want it larger.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node
+from tidl_importer.quantise.sensitivity import Sensitivity
+from tidl_importer.quantise.ties import UNIT_GAIN, Ties
+from tidl_importer.tune import T
+from tidl_sim.fixed import Array, top
+
+_POWER = 16
+_ROUNDS = int(T("rounds", 60))
+_GAIN_LIMIT = 1e4
+
+Pulls = list[tuple[Array, Array, Array]]  # gain indexes, pull down, pull up
+
+
+@dataclass
+class _TensorNoise:
+    gains: Array
+    reach: Array
+    cost: Array
+
+    def pulls(self, gain: Array) -> Pulls:
+        own = gain[self.gains]
+        width = self.reach / own
+        share = (width / width.max()) ** _POWER
+        squared_step = (width.max() * share.sum() ** (1 / _POWER)) ** 2
+        noise = squared_step * self.cost * own**2
+        return [(self.gains, noise, noise.sum() * share / share.sum())]
+
+
+class _WeightNoise:
+    def __init__(self, node: Node, ties: Ties, found: Sensitivity, bits: int) -> None:
+        assert isinstance(op := node.op, ops.Weighted)
+        self.inputs, self.outputs = ties.gains[node.input], ties.gains[node]
+        largest = np.abs(op.weights).max(axis=(2, 3)).astype(np.float64)
+        scale = largest.max()
+        self.powers = _power(largest / scale).reshape(op.groups, op.outputs // op.groups, -1)
+        taps = op.weights[0, 0].size
+        discount = T("kdw", 0.3) if op.groups > 1 else T("kw", 0.3)
+        self.cost = found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2 * discount
+        self.variance = found.variance[node.input].reshape(op.groups, -1) * taps
+
+    def pulls(self, gain: Array) -> Pulls:
+        before, after = (gain[i].reshape(len(self.cost), -1) for i in (self.inputs, self.outputs))
+        column, row = _power(before), _power(1 / after)
+        rows = row * (self.powers @ column[:, :, None])[:, :, 0]
+        columns = column * (row[:, None] @ self.powers)[:, 0]
+        total = rows.sum()
+        cost, energy = self.cost * after**2 * total ** (2 / _POWER), self.variance / before**2
+        by_output = cost * energy.sum(axis=1, keepdims=True)
+        by_input = energy * cost.sum(axis=1, keepdims=True)
+        noise = by_output.sum()
+        return [
+            (self.outputs, by_output.ravel(), noise / total * rows.ravel()),
+            (self.inputs, noise / total * columns.ravel(), by_input.ravel()),
+        ]
+
+
+def _power(values: Array) -> Array:
+    for _ in range(_POWER.bit_length() - 1):
+        values = values * values
+    return values
+
+
+def equalise(
+    reach: dict[Node, Array], floors: Array, ties: Ties, found: Sensitivity, bits: int
+) -> Array:
+    """`reach` has every node that rounds. No gain goes below its entry in `floors`."""
+    sharing: dict[Node, list[Node]] = {}
+    for node in reach:
+        sharing.setdefault(ties.range_of[node], []).append(node)
+    terms: list[_TensorNoise | _WeightNoise] = [
+        _TensorNoise(
+            np.concatenate([ties.gains[node] for node in nodes]),
+            np.concatenate([reach[node] / top(node.signed) for node in nodes]),
+            np.concatenate([found.cost[node] for node in nodes]),
+        )
+        for nodes in sharing.values()
+    ]
+    terms += [
+        _WeightNoise(node, ties, found, bits)
+        for node in reach
+        if isinstance(node.op, ops.Weighted) and node.op.weights.any()
+    ]
+    gain = np.ones(ties.gain_count)
+    for _ in range(_ROUNDS):
+        pulls = [pull for term in terms for pull in term.pulls(gain)]
+        indexes, down, up = map(np.concatenate, zip(*pulls, strict=True))
+        down, up = (np.bincount(indexes, pull, len(gain)) + 1e-200 for pull in (down, up))
+        gain *= ((up / down) ** (T("eta", 0.6) / (_POWER + 2))).clip(0.5, 2)
+        gain = gain.clip(np.maximum(floors, 1 / _GAIN_LIMIT), _GAIN_LIMIT)
+        gain[UNIT_GAIN] = 1
+    return gain

@@ -1,0 +1,175 @@
+"""Carrying out a plan, record by record, on the bytes that the simulator produces."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node
+from tidl_importer.ir.routing import routed_from
+from tidl_importer.passes.scales import average_shortfall
+from tidl_importer.quantise import storing
+from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.layer import LayerFit, fit_layer
+from tidl_importer.quantise.plan import Plan
+from tidl_importer.quantise.statistics import FrameReader, Statistics
+from tidl_importer.quantise.steps import Step, Steps
+from tidl_importer.quantise.ties import is_head
+from tidl_importer.target.lowering import Lowered
+from tidl_proto import record_parameters as rp
+from tidl_proto.errors import InputError
+from tidl_proto.net import Net, Record
+from tidl_proto.params import RecordParams
+from tidl_proto.priors import encode_priors
+from tidl_sim import fixed, parallel
+from tidl_sim.fixed import Tensor
+from tidl_sim.kernels import kernel_for
+from tidl_sim.kernels.base import DeviceOverflowError, Layer
+from tidl_sim.kernels.merging import concat_factors
+from tidl_sim.kernels.pooling import AVERAGE_ONE
+from tidl_sim.ranges import GivenRanges
+
+_K_CHOICES = 8
+
+
+@dataclass
+class Quantised:
+    net: Net
+    params: list[RecordParams]
+    encodings: dict[Node, Encoding] = field(default_factory=dict)
+    # For each step that is judged layer by layer, the number of layers that took it.
+    layers_using: Counter[Step] = field(default_factory=Counter)
+    skipped: list[Step] = field(default_factory=list)
+
+
+class Fitter:
+    """`slots` are places in the split's studied frames; the first `fitting` are fitted on."""
+
+    def __init__(
+        self,
+        lowered: Lowered,
+        plan: Plan,
+        statistics: Statistics,
+        slots: Sequence[int],
+        fitting: int,
+        steps: Steps,
+        bits: int,
+    ) -> None:
+        self.lowered, self.plan, self.statistics = lowered, plan, statistics
+        self.slots, self.fitting, self.steps, self.bits = list(slots), fitting, steps, bits
+        net = deepcopy(lowered.net)
+        self.result = Quantised(net, [RecordParams() for _ in net.records])
+        # Each live tensor on every frame, in batches.
+        self.tensors: dict[Node, list[Tensor]] = {}
+
+    def run(self, read: FrameReader, advance: Callable[[int], None] = lambda _: None) -> Quantised:
+        graph, encodings = self.lowered.graph, self.result.encodings
+        frames = [self.statistics.split.studied[slot] for slot in self.slots]
+        size = parallel.batch_size(max(node.size for node in graph.nodes))
+        batches = [read(batch) for batch in parallel.in_batches(frames, size)]
+        for position, node in enumerate(graph.inputs):
+            q = self.lowered.tensor[node].q
+            data = (node.op.run(batch[position]) for batch in batches)
+            self.tensors[node] = [Tensor(x, np.full(len(x), q)) for x in data]
+            encodings[node] = Encoding.plain(node.channels, q / 255)
+        waiting = Counter(source for node in graph.nodes for source in node.inputs)
+        for node in graph.nodes:
+            if node not in encodings:
+                try:
+                    self._fit_record(node)
+                except DeviceOverflowError as error:
+                    raise InputError(
+                        node.sources[0],
+                        f"would overflow the device's 32 bits: {error}",
+                        "check inScale and the samples, or lower numParamBits",
+                    ) from None
+            for source in node.inputs:
+                waiting[source] -= 1
+                if not waiting[source] and source not in graph.output_nodes and not is_head(node):
+                    del self.tensors[source]
+            advance(1)
+        return self.result
+
+    def q(self, node: Node) -> int:
+        return int(self.tensors[node][0].q[0])
+
+    def _fit_record(self, node: Node) -> None:
+        index = self.lowered.index[node]
+        record, encodings = self.result.net.records[index], self.result.encodings
+        if node in self.plan.plain_relu:
+            assert isinstance(p := record.parameters, rp.WeightedParameters | rp.EltwiseParameters)
+            p.relu_type = rp.ReluType.RELU
+        if is_head(node):
+            encodings[node] = Encoding.plain(node.channels)
+            if isinstance(node.op, ops.Detection):
+                self.result.params[index].priors = encode_priors(node.op.decoder.heads)
+            return
+        if isinstance(node.op, ops.Weighted):
+            self._fit_weights(node, record, index)
+        elif isinstance(node.op, ops.Concat):
+            encodings[node] = self._concat(node, record)
+        elif node in self.plan.targets:
+            encodings[node] = self._weightless(node, record)
+        kernel = kernel_for(Layer.of(self.result.net, record, self.result.params[index]))
+        batches = zip(*(self.tensors[source] for source in node.inputs), strict=True)
+        steps = list(parallel.ordered_map(lambda x: kernel.run(list(x), GivenRanges({})), batches))
+        for position, written in enumerate(self.lowered.nodes_of(index)):
+            self.tensors[written] = [step.outputs[position] for step in steps]
+            if written not in encodings:
+                source, routed = encodings[written.input], routed_from(written)
+                encodings[written] = Encoding(source.gain[routed], source.offset[routed])
+
+    def _fit_weights(self, node: Node, record: Record, index: int) -> None:
+        assert isinstance(op := node.op, ops.Weighted)
+        input_q, signed = self.q(node.input), node.signed
+        if node in self.plan.targets:
+            fit = LayerFit(node, self.plan, self.result.encodings[node.input], self.bits, self.steps)
+            params, encoding, used = fit_layer(
+                fit, record, self.tensors[node.input], self.statistics.everything[node], self.slots, self.fitting
+            )
+            self.result.encodings[node] = encoding
+            self.result.layers_using.update(used)
+        else:  # a copy: a weight of `one` and a peak of `one` bytes give back the same bytes
+            one = 2**self.bits - 1
+            params = storing.store_weights(record, op.weights * one, 0, 256 * one)
+            storing.set_peak(record, one * fixed.top(signed))
+            if isinstance(op, ops.Affine):
+                storing.store_bias(record, params, op.biases, input_q)
+        storing.store_slopes(record, params, op, self.bits)
+        self.result.params[index] = params
+
+    def _concat(self, node: Node, record: Record) -> Encoding:
+        qs = [self.q(source) for source in node.inputs]
+        factors, accumulator_q = concat_factors(np.array(qs)[:, None])
+        peak = fixed.top(node.signed) * factors.max(axis=0)
+        record.outputs[0] = record.outputs[0].with_range(0, peak.item())
+        k, q = fixed.multiplier(peak, node.signed), fixed.output_q(accumulator_q, peak, node.signed)
+        parts = [self.result.encodings[source] for source in node.inputs]
+        # A factor within a step of the identity changes no byte.
+        ratios = np.where(factors == factors.max(), 1, factors.clip(1) * k / (1 << fixed.SHIFT))
+        gains = [part.gain * q / own / ratio for part, own, ratio in zip(parts, qs, ratios, strict=True)]
+        return Encoding(np.concatenate(gains), np.concatenate([part.offset for part in parts]))
+
+    def _weightless(self, node: Node, record: Record) -> Encoding:
+        """An EltWise or a global average: of the Ks near the plan's, the one whose Q is truest."""
+        parts = [self.result.encodings[source] for source in node.inputs]
+        gain, qs = np.mean([part.gain for part in parts], axis=0), [self.q(x) for x in node.inputs]
+        accumulator_q = 256 * max(qs)
+        if isinstance(node.op, ops.GlobalPool):
+            gain, accumulator_q = gain / average_shortfall(node), AVERAGE_ONE * qs[0]
+        target = self.plan.targets[node]
+        q = target.q * float(np.median(gain / target.encoding.gain))
+        highest = max(int(q * (1 << fixed.SHIFT) / accumulator_q), 1)
+        choices = []
+        for wanted in range(highest, max(highest - min(_K_CHOICES, highest // 32 + 1), 0), -1):
+            peak, k = storing.peak_for(wanted, node.signed, fixed.SHIFT)
+            label = max(fixed.div(accumulator_q * fixed.top(node.signed), peak), 1)
+            truth = accumulator_q * k / (1 << fixed.SHIFT)
+            choices.append((round(abs(label / truth - 1), 3), peak, label / truth))
+        _, peak, slip = min(choices)
+        storing.set_peak(record, peak)
+        offset = np.sum([part.offset for part in parts], axis=0)
+        return replace(target.encoding, gain=gain * slip, offset=offset)

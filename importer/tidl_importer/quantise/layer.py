@@ -1,0 +1,125 @@
+"""One layer with weights: its scale, its integers and its bias."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node
+from tidl_importer.quantise import logits, storing
+from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.plan import Plan, Target, with_gain
+from tidl_importer.quantise.rounding import Problem, Samples, round_weights
+from tidl_importer.quantise.statistics import Observed, unpooled_shape
+from tidl_importer.quantise.steps import Step, Steps
+from tidl_importer.tune import T
+from tidl_proto.net import Record
+from tidl_proto.params import RecordParams
+from tidl_sim import fixed
+from tidl_sim.fixed import INT32_MAX, Array, Tensor
+from tidl_sim.windows import Window, channels_last, window_view
+
+_CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+_SAME_GRID_SLACK = (0.92, 1.4)
+
+
+@dataclass(frozen=True)
+class LayerFit:
+    node: Node
+    plan: Plan
+    source: Encoding
+    bits: int
+    steps: Steps
+
+
+def fit_layer(
+    fit: LayerFit, record: Record, inputs: list[Tensor], seen: Observed, slots: list[int], fitting: int
+) -> tuple[RecordParams, Encoding, Steps]:
+    node, op, input_q = fit.node, fit.node.op, int(inputs[0].q[0])
+    assert isinstance(op, ops.Weighted)
+    rows = seen.rows[slots]
+    if node in fit.plan.mean_free:
+        assert isinstance(op, ops.Dense)
+        op, rows = logits.without_mean(op), rows - rows.mean(axis=2, keepdims=True)
+    input_step = fit.source.step(input_q)
+    target = _on_input_grid(op, fit.plan.targets[node], input_step)
+    on_bytes = op.preceded_by(input_step.astype(np.float32), fit.source.offset)
+    step, shift = target.encoding.step(target.q), fixed.SHIFT + max(fit.bits - 8, 0)
+    cost = fit.plan.cost[node] * step**2
+
+    # K follows from the weights' range, and weightsQ then only labels the output's scale.
+    per_byte = on_bytes.weights.reshape(op.outputs, -1) / step[:, None].astype(np.float32)
+    levels = 2**fit.bits - 1
+    low, high = _weight_range(per_byte, cost, levels, Step.RANGES in fit.steps)
+    peak, k = storing.peak_for((high - low) / levels * (1 << shift) or 1 << 8, node.signed, shift)
+    top = fixed.top(node.signed)
+    weights_q = int(np.clip(round(256 * target.q * peak / (top * input_q)), 1, INT32_MAX))
+    q = max(fixed.div(input_q * weights_q // 256 * top, peak), 1)
+    unit = target.encoding.step(q) * k / (1 << shift)
+    zero = round(-low / (high - low) * levels) if high > low else 0
+
+    def by_group(values: Array) -> Array:
+        return values.reshape(op.groups, op.outputs // op.groups, -1).transpose(0, 2, 1)
+
+    offset = target.encoding.offset
+    weights = np.ascontiguousarray(by_group(per_byte * (step / unit)[:, None].astype(np.float32)))
+    problem = Problem(weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost))
+    rounded, used = problem.nearest(), frozenset[Step]()
+    if not isinstance(op, ops.Deconv):
+        targets = ((rows - offset.astype(np.float32)) / unit.astype(np.float32)).reshape(-1, op.outputs)
+        samples = Samples(_patches(node, inputs, seen.places[slots]), by_group(targets.T))
+        # With no frame to hold out, a quarter of the map has to do.
+        first = fitting * rows.shape[1] if fitting < len(slots) else -(-len(targets) * 3 // 4)
+        rounded, used = round_weights(problem, samples, first, len(slots), fit.steps)
+    integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
+    params = storing.store_weights(record, integers, zero, weights_q)
+    if op.bias is not None or not isinstance(op, ops.Deconv):
+        # A bias beyond this saturates the output whatever the input, so it need be no larger.
+        limit = 255 * np.abs(integers).sum(axis=1) + peak * (1 if getattr(op, "slopes", None) is None else 256)
+        storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), input_q)
+    storing.set_peak(record, peak)
+    return params, target.encoding, used
+
+
+def _on_input_grid(op: ops.Weighted, target: Target, input_step: Array) -> Target:
+    """A scale and shift that keeps its input's steps does not round a second time."""
+    if not isinstance(op, ops.Affine) or not target.free:
+        return target
+    ratio = np.abs(op.scale) * input_step / target.encoding.step(target.q)
+    near = (ratio > _SAME_GRID_SLACK[0]) & (ratio < _SAME_GRID_SLACK[1])
+    return with_gain(target, target.encoding.gain * np.where(near, ratio, 1))
+
+
+def _weight_range(weights: Array, cost: Array, levels: int, clip: bool) -> tuple[float, float]:
+    """The interval, which holds zero, that the weights are rounded within."""
+    low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
+    if not clip or high == low:
+        return low, high
+    largest = max(-low, high)
+    row, column = np.nonzero(np.abs(weights) > _CLIPS[-1] * largest)
+    outliers, best = weights[row, column], (np.inf, low, high)
+    rounding = float(np.count_nonzero(weights, axis=1) @ cost) / 12 / levels**2
+    for share in _CLIPS:
+        bottom, top = max(low, -share * largest), min(high, share * largest)
+        lost = np.square(outliers - outliers.clip(bottom, top)) @ cost[row]
+        best = min(best, (T("wclip", 4) * lost + rounding * (top - bottom) ** 2, bottom, top))
+    return best[1:]
+
+
+def _patches(node: Node, inputs: list[Tensor], places: Array) -> Array:
+    """The bytes that each sampled output is computed from: groups x rows x inputs."""
+    op = node.op
+    assert isinstance(op, ops.Weighted)
+    window, parts, start = getattr(op, "window", Window((1, 1))), [], 0
+    for batch in inputs:
+        frames = len(batch.data)
+        if isinstance(op, ops.Dense):
+            parts.append(batch.data.reshape(frames, 1, 1, -1))
+        else:
+            view = window_view(channels_last(batch.data), window, batch.data.dtype)
+            where = np.divmod(places[start : start + frames], unpooled_shape(node)[2])
+            parts.append(view[np.arange(frames)[:, None], *where].reshape(-1, *view.shape[3:]))
+        start += frames
+    patches = np.concatenate(parts)
+    grouped = patches.reshape(*patches.shape[:3], op.groups, -1).transpose(3, 0, 4, 1, 2)
+    return np.ascontiguousarray(grouped).reshape(op.groups, len(patches), -1).astype(np.float32)

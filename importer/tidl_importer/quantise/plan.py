@@ -1,0 +1,145 @@
+"""The scale, gains and offsets that each rounded tensor should have."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.passes.scales import average_shortfall
+from tidl_importer.quantise import logits
+from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.equalise import equalise
+from tidl_importer.quantise.extents import Extent, centring_offsets, extent, least_error_step
+from tidl_importer.quantise.sensitivity import Sensitivity, sensitivity
+from tidl_importer.quantise.statistics import Observed, is_rounded
+from tidl_importer.quantise.steps import Step, Steps
+from tidl_importer.quantise.ties import UNIT_GAIN, Ties, is_head, tie
+from tidl_sim.fixed import Array, top
+from tidl_sim.kernels.merging import concat_factors
+
+# Large enough that rounding a Q costs nothing, and inside what TI's own nets hold.
+INNER_Q = 4096
+# From 204 to 1000, a Concat of equal Qs changes neither the bytes nor the Q.
+CONCAT_Q = 1000
+MAX_Q = 1 << 24
+
+
+class Target(NamedTuple):
+    encoding: Encoding
+    q: int
+    # Whether no other tensor depends on these gains.
+    free: bool = False
+
+
+@dataclass
+class Plan:
+    cost: dict[Node, Array]
+    targets: dict[Node, Target] = field(default_factory=dict)
+    # Layers whose ReLU6 is never reached, and logit layers that lose their mean row.
+    plain_relu: set[Node] = field(default_factory=set)
+    mean_free: set[Node] = field(default_factory=set)
+
+
+class Planner:
+    """Makes plans from one set of statistics, working out only once what they share."""
+
+    def __init__(self, graph: Graph, observed: dict[Node, Observed], bits: int) -> None:
+        self.graph, self.observed, self.bits = graph, observed, bits
+        self.rounded = [node for node in graph.nodes if is_rounded(node)]
+        self.found: Sensitivity = sensitivity(graph, observed)
+        self._gains: dict[bool, Array] = {}
+
+    def plan(self, steps: Steps) -> Plan:
+        result = Plan(self.found.cost)
+        offsets = {node: np.zeros(node.channels) for node in self.rounded}
+        if Step.OFFSETS in steps:
+            offsets = centring_offsets(self.graph, self.observed)
+        extents = {node: extent(self.observed[node], offsets[node]) for node in self.rounded}
+        centred = logits.free_logits(self.graph) if Step.LOGITS in steps else []
+        for node in centred:
+            offsets[node], extents[node] = self._logit_window(node, result)
+        sixes = [n for n in self.rounded if getattr(n.op, "activation", 0) is ops.Activation.RELU6]
+        result.plain_relu = {node for node in sixes if extents[node].reach.max() < 6}
+        clipping = [node for node in sixes if node not in result.plain_relu]
+        ties = tie(self.graph, {node: extents[node].reach >= 6 for node in clipping})
+        gain = np.ones(ties.gain_count)
+        if Step.EQUALISE in steps:
+            gain = self._equalised(ties, extents, clipping, Step.OFFSETS in steps)
+        steps_of = self._steps(ties, gain, extents, Step.RANGES in steps)
+        scales = self._label_scales(ties, steps_of)
+        uses = np.bincount(np.concatenate([ties.gains[node] for node in self.rounded]))
+        for node in self.rounded:
+            step, scale = steps_of[ties.range_of[node]], scales[ties.family_of[node]]
+            scale *= self._drift(node, ties, 255 * scale / step)
+            flags = node in result.mean_free, node in centred
+            encoding = Encoding(gain[ties.gains[node]] * scale, offsets[node], *flags)
+            alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
+            free = alone and bool((uses[ties.gains[node]] == 1).all()) and node not in clipping
+            free &= UNIT_GAIN not in ties.gains[node]
+            q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))
+            result.targets[node] = Target(encoding, q, free)
+        return result
+
+    def _logit_window(self, node: Node, result: Plan) -> tuple[Array, Extent]:
+        assert isinstance(node.op, ops.Dense)
+        values = self.observed[node].rows[:, 0]
+        if logits.has_removable_mean(node.op):
+            result.mean_free.add(node)
+            values = values - values.mean(axis=1, keepdims=True)
+        low, high = logits.best_window(values, len(values))
+        half = np.full(node.channels, (high - low) / 2)
+        return low + half, Extent(half[None], half)
+
+    def _equalised(self, ties: Ties, extents: dict[Node, Extent], clipping: list[Node], key: bool) -> Array:
+        if key not in self._gains:
+            # A channel that is scaled up must still stay under the device's ReLU6.
+            floors = np.zeros(ties.gain_count)
+            for node in clipping:
+                np.maximum.at(floors, ties.gains[node], extents[node].reach / 6)
+            reach = {node: found.reach for node, found in extents.items()}
+            self._gains[key] = equalise(reach, floors, ties, self.found, self.bits)
+        return self._gains[key]
+
+    def _steps(self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool) -> dict[Node, float]:
+        graph = self.graph
+        ends = [n for n in ties.gains if n in graph.output_nodes or any(map(is_head, graph.users[n]))]
+        whole = {ties.range_of[node] for node in ends}
+        steps = {}
+        for first in dict.fromkeys(ties.range_of[node] for node in self.rounded):
+            nodes = [node for node in self.rounded if ties.range_of[node] is first]
+            members = [
+                (self.observed[n], extents[n], gain[ties.gains[n]], self.found.cost[n]) for n in nodes
+            ]
+            steps[first] = least_error_step(members, top(nodes[0].signed), clip and first not in whole)
+        return steps
+
+    def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:
+        """Where no gain of a family is fixed, scaling them all together only changes its Qs."""
+        fixed = {ties.family_of[node] for node, own in ties.gains.items() if UNIT_GAIN in own}
+        joined = {ties.range_of[node] for node in ties.gains if isinstance(node.op, ops.Concat)}
+        scales = dict.fromkeys(fixed, 1.0)
+        for first, step in steps.items():
+            if (family := ties.family_of[first]) not in fixed:
+                wanted = (CONCAT_Q if first in joined else INNER_Q) * step / 255
+                scales[family] = min(scales.get(family, np.inf), wanted)
+        return scales
+
+    def _drift(self, node: Node, ties: Ties, q: float) -> float:
+        """The gain that cancels what a later global average or Concat does to the scale."""
+        if not isinstance(node.op, ops.Weighted) or node.op.activation is ops.Activation.RELU6:
+            return 1.0
+        user, *others = self.graph.users[node] or [node]
+        if others or node in self.graph.output_nodes:
+            return 1.0
+        if isinstance(user.op, ops.GlobalPool) and user.op.average:
+            return average_shortfall(user)
+        sharing = (other for other, first in ties.range_of.items() if first is ties.range_of[node])
+        if UNIT_GAIN in ties.gains[node] and any(isinstance(n.op, ops.Concat) for n in sharing):
+            return float(concat_factors(np.array([[max(int(q), 2)]]))[0].item() / 255)
+        return 1.0
+
+
+def with_gain(target: Target, gain: Array) -> Target:
+    return target._replace(encoding=replace(target.encoding, gain=gain))

@@ -1,0 +1,183 @@
+"""What the float graph does on the samples, gathered in bounded memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.routing import routed_from
+from tidl_importer.progress import Progress
+from tidl_proto.errors import InputError
+from tidl_sim import parallel
+from tidl_sim.fixed import Array
+from tidl_sim.windows import channels_last
+
+FrameReader = Callable[[Sequence[int]], list[Array]]
+
+KEPT_EXTREMES = 64
+MAX_STUDIED_FRAMES = 1024
+_STUDIED_BYTES = 80 << 20
+_ROW_VALUES = 96 << 20
+_ROWS_PER_WEIGHT = 16
+_ROWS = (4096, 16384)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The frames that layers are fitted on. All the others count toward the ranges."""
+
+    total: int
+    fitting: list[int]
+    held_out: list[int]
+
+    @classmethod
+    def of(cls, total: int, largest_tensor: int) -> "Split":
+        count = min(total, max(_STUDIED_BYTES // largest_tensor, 8), MAX_STUDIED_FRAMES)
+        studied = [index * total // count for index in range(count)]
+        return cls(total, [f for i, f in enumerate(studied) if i % 4 != 3], studied[3::4])
+
+    @property
+    def studied(self) -> list[int]:
+        return self.fitting + self.held_out
+
+
+@dataclass
+class Observed:
+    """One node's values before its activation."""
+
+    node: Node
+    # Studied frames x some places on the map (x channels).
+    places: Array
+    rows: Array
+    # Each channel's highest values, one from each of the frames that go highest; and the lowest.
+    highs: Array
+    lows: Array
+    frames: int
+
+    @cached_property
+    def mean(self) -> Array:
+        return np.asarray(self.rows.mean(axis=(0, 1), dtype=np.float64))
+
+    @cached_property
+    def deviation(self) -> Array:
+        return self._spread(self.rows)
+
+    @cached_property
+    def variance_after(self) -> Array:
+        return self._spread(self.activated(self.rows)) ** 2
+
+    @cached_property
+    def activity(self) -> Array:
+        """The mean squared slope of the activation."""
+        op = self.node.op
+        if isinstance(op, ops.Affine) and op.slopes is not None:
+            return np.asarray(1 + (op.slopes**2 - 1) * (self.rows < 0).mean(axis=(0, 1)))
+        if getattr(op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
+            return np.ones(self.node.channels)
+        floor = 0.02 + 1 / (1 + self.rows[..., 0].size)  # a channel not seen to fire still may
+        return np.asarray((self.activated(self.rows) == self.rows).mean(axis=(0, 1)) + floor)
+
+    def activated(self, values: Array) -> Array:
+        op = self.node.op
+        if isinstance(op, ops.Affine) and op.slopes is not None:
+            return np.where(values < 0, values * op.slopes, values)
+        return op.activation.apply(values.copy()) if isinstance(op, ops.Rescaled) else values
+
+    def _spread(self, rows: Array) -> Array:
+        """With few rows, the spread across the channels stands in for that of each."""
+        flat = rows.reshape(-1, rows.shape[-1])
+        centred = flat - flat.mean(axis=0)
+        squares = np.einsum("ij,ij->j", centred, centred).astype(np.float64)
+        return np.sqrt((squares + np.square(flat[:64], dtype=np.float64).mean()) / len(flat))
+
+
+@dataclass
+class Statistics:
+    split: Split
+    everything: dict[Node, Observed] = field(default_factory=dict)
+    without_held_out: dict[Node, Observed] = field(default_factory=dict)
+
+
+def is_rounded(node: Node) -> bool:
+    """Whether the node makes new bytes, and does not pass on its input's."""
+    return isinstance(node.op, ops.Rescaled) and routed_from(node) is None
+
+
+def unpooled_shape(node: Node) -> ops.Shape:
+    return node.op.unpooled_shape(node.input.shape) if isinstance(node.op, ops.Conv) else node.shape
+
+
+def observe(graph: Graph, read: FrameReader, total: int, progress: Progress) -> Statistics:
+    split = Split.of(total, max(node.size for node in graph.nodes))
+    nodes = [node for node in graph.nodes if is_rounded(node) or isinstance(node.op, ops.Input)]
+    slot = {frame: index for index, frame in enumerate(split.studied)}
+    places = {node: _places(node, len(slot), _ROW_VALUES // len(nodes)) for node in nodes}
+    rows = {node: np.empty((*places[node].shape, node.channels), np.float32) for node in nodes}
+
+    def extremes(frames: Sequence[int]) -> dict[Node, Array]:
+        found = {}
+
+        def look(node: Node, x: Array) -> None:
+            if node in rows:
+                x = channels_last(x) if x.ndim == 4 else x[:, None, None]
+                found[node] = np.stack([x.max(axis=1).max(axis=1), -x.min(axis=1).min(axis=1)])
+                if frames[0] in slot:
+                    slots = [slot[frame] for frame in frames]
+                    where = np.divmod(places[node][slots], x.shape[2])
+                    rows[node][slots] = x[np.arange(len(x))[:, None], *where]
+
+        for node, x in graph.walk(read(frames), look):
+            if isinstance(node.op, ops.Input):
+                look(node, x)
+        return found
+
+    size = parallel.batch_size(max(node.size for node in graph.nodes))
+    others = [frame for frame in range(total) if frame not in slot]
+    kept = {node: np.empty((2, 0, node.channels), np.float32) for node in nodes}
+    result = Statistics(split)
+    with progress("Running the float model", total) as advance:
+        for groups, into in (
+            ([split.fitting, others], result.without_held_out),
+            ([split.held_out], result.everything),
+        ):
+            batches = [batch for group in groups for batch in parallel.in_batches(group, size)]
+            for batch, found in zip(batches, parallel.ordered_map(extremes, batches), strict=True):
+                for node in nodes:
+                    kept[node] = np.concatenate([kept[node], found[node]], axis=1)
+                    if kept[node].shape[1] > 2 * KEPT_EXTREMES:
+                        kept[node] = _largest(kept[node])
+                advance(len(batch))
+            frames = total if into is result.everything else total - len(split.held_out)
+            studied = len(slot) if into is result.everything else len(split.fitting)
+            for node in nodes:
+                highs, negated = _largest(_finite(node, kept[node])).astype(np.float64)
+                known = places[node][:studied], rows[node][:studied]
+                into[node] = Observed(node, *known, highs, -negated, frames)
+    return result
+
+
+def _largest(extremes: Array) -> Array:
+    return np.sort(extremes, axis=1)[:, ::-1][:, :KEPT_EXTREMES]
+
+
+def _finite(node: Node, values: Array) -> Array:
+    if not (np.abs(values) < 1e30).all():
+        raise InputError(
+            node.sources[0],
+            "overflows in float on these samples",
+            "check the model's weights, and inMean and inScale",
+        )
+    return values
+
+
+def _places(node: Node, frames: int, budget: int) -> Array:
+    """For each frame, the same number of places on the map, spread evenly from a seeded start."""
+    area = int(np.prod(unpooled_shape(node)[1:]))
+    depth = node.op.weights[0].size if isinstance(node.op, ops.Weighted) else 1
+    wanted = min(np.clip(_ROWS_PER_WEIGHT * depth, *_ROWS), max(budget // node.channels, 1024))
+    count = min(area, -(-wanted // frames))
+    jitter = np.random.default_rng(area).random((frames, count))
+    return ((np.arange(count) + jitter * (count < area)) * area / count).astype(int)

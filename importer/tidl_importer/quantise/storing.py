@@ -1,0 +1,58 @@
+"""Integer weights, biases and slopes in the form that a record and params.bin hold."""
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_proto import record_parameters as rp
+from tidl_proto.net import Record
+from tidl_proto.params import RecordParams
+from tidl_sim import fixed
+from tidl_sim.fixed import INT32_MAX, Array
+
+# The bias factor f is truncated, so it should be large; TI's own nets show up to 678.
+BIAS_FACTOR = 512
+_BIAS_LIMIT = 32767
+
+
+def peak_for(k: float, signed: bool, shift: int) -> tuple[int, int]:
+    """A peak whose K is exact and at least `k`, and that K."""
+    whole = fixed.top(signed) << shift
+    peak = max(whole // int(np.clip(np.ceil(k - 1e-9), 1, whole)), 1)
+    exact = max(fixed.div(whole, peak), 1)
+    return min(fixed.div(whole, exact), INT32_MAX), exact
+
+
+def set_peak(record: Record, peak: int) -> None:
+    output = record.outputs[0]
+    record.outputs[0] = output.with_range(-peak if output.signed else 0, peak)
+
+
+def store_weights(record: Record, weights: Array, zero: int, weights_q: int) -> RecordParams:
+    p = record.parameters
+    assert isinstance(p, rp.WeightedParameters)
+    p.weights_q, p.zero_weight, p.bias_q = weights_q, zero, 1
+    return RecordParams((weights.ravel() + zero).astype(np.uint16))
+
+
+def store_bias(record: Record, params: RecordParams, bias: Array, input_q: int) -> None:
+    """`bias` is in the accumulator's units."""
+    p = record.parameters
+    assert isinstance(p, rp.WeightedParameters)
+    if isinstance(p, rp.ConvParameters):
+        p.enable_bias = 1
+    scale = input_q * p.weights_q
+    wanted = max(BIAS_FACTOR, int(256 * np.abs(bias).max() / _BIAS_LIMIT) + 1)
+    p.bias_q = int(np.clip(scale // wanted, 1, INT32_MAX))
+    stored = np.rint(bias.ravel() * 256 / (scale // p.bias_q))
+    params.bias = stored.clip(-_BIAS_LIMIT, _BIAS_LIMIT).astype(np.int16)
+
+
+def store_slopes(record: Record, params: RecordParams, op: ops.Op, bits: int) -> None:
+    """The runtime keeps a slope in 256ths, so those are stored as they are where they fit."""
+    if not isinstance(op, ops.Affine) or op.slopes is None:
+        return
+    p = record.parameters_as(rp.BatchNormParameters)
+    p.slope_q = int(np.clip((2**bits - 2) / max(float(np.ptp(op.slopes)), 1e-9), 1, 256))
+    steps = np.rint(op.slopes.astype(np.float64).clip(-1e6, 1e6) * p.slope_q)
+    p.zero_slope = -int(steps.min())
+    params.slopes = (steps + p.zero_slope).clip(0, 2**bits - 1).astype(np.uint16)

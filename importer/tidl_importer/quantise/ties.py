@@ -1,0 +1,89 @@
+"""Which channels must share a gain, and which tensors a range.
+
+A layer with weights can give each output channel any gain, if the layers with weights after it
+undo that. In between, gains pass through: an EltWise needs those of its inputs equal, and an
+output needs them 1. Tensors that pass bytes on, or meet in a Concat, share one range.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.routing import routed_from
+from tidl_sim.fixed import Array
+
+UNIT_GAIN = 0
+
+
+class _Sets:
+    """Disjoint sets of integers, each named by its least member."""
+
+    def __init__(self, count: int) -> None:
+        self.parent = list(range(count))
+
+    def find(self, item: int) -> int:
+        while (parent := self.parent[item]) != item:
+            self.parent[item] = self.parent[parent]
+            item = parent
+        return item
+
+    def join(self, pairs: Iterable[tuple[int, int]]) -> None:
+        for pair in pairs:
+            low, high = sorted(map(self.find, pair))
+            self.parent[high] = low
+
+    def names(self) -> Array:
+        return np.array([self.find(item) for item in range(len(self.parent))])
+
+
+@dataclass(frozen=True)
+class Ties:
+    # For each channel, the index of its gain. Gain UNIT_GAIN is 1.
+    gains: dict[Node, Array]
+    gain_count: int
+    # The first of the nodes that share a node's range; and of those whose Qs are linked to its.
+    range_of: dict[Node, Node]
+    family_of: dict[Node, Node]
+
+
+def is_head(node: Node) -> bool:
+    return isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection)
+
+
+def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
+    """`unit` marks further channels that must keep a gain of 1."""
+    nodes = [node for node in graph.nodes if not is_head(node)]
+    position = {node: index for index, node in enumerate(nodes)}
+    ranges, families = _Sets(len(nodes)), _Sets(len(nodes))
+    gains: dict[Node, Array] = {}
+    count, equal = UNIT_GAIN + 1, []
+    for node in nodes:
+        links = [(position[node], position[source]) for source in node.inputs]
+        if (routed := routed_from(node)) is not None:
+            gains[node] = np.concatenate([gains[source] for source in node.inputs])[routed]
+            ranges.join(links)
+            families.join(links)
+        elif isinstance(node.op, ops.Eltwise | ops.GlobalPool):
+            gains[node] = gains[node.input]
+            equal.append((gains[node], gains[node.inputs[-1]]))
+            families.join(links)
+        else:
+            gains[node] = np.arange(count, count + node.channels)
+            count += node.channels
+        ends = node in graph.output_nodes or any(map(is_head, graph.users[node]))
+        fixed = ends or isinstance(node.op, ops.Input)
+        pinned = gains[node] if fixed else gains[node][unit.get(node, slice(0))]
+        equal.append((pinned, np.full_like(pinned, UNIT_GAIN)))
+    sets = _Sets(count)
+    for first, second in equal:
+        sets.join(zip(first.tolist(), second.tolist(), strict=True))
+    names = sets.names()
+    return Ties(
+        {node: names[indexes] for node, indexes in gains.items()},
+        count,
+        {node: nodes[ranges.find(position[node])] for node in nodes},
+        {node: nodes[families.find(position[node])] for node in nodes},
+    )

@@ -1,0 +1,89 @@
+"""What an import and a check return."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tidl_importer.analysis.measure import Measurement
+from tidl_importer.preparation import Prepared
+from tidl_importer.quantise.fit import Quantised
+from tidl_importer.target.limits import Violation
+from tidl_importer.viewing import NetView
+from tidl_proto.manifest import Manifest
+
+
+@dataclass
+class ImportResult:
+    quantised: Quantised
+    measurement: Measurement
+    frames: int
+    files: dict[str, Path]
+    inexact: list[str]
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the binaries match the float model."""
+        return self.measurement.matches
+
+    @property
+    def prepared(self) -> Prepared:
+        return self.measurement.pairing.prepared
+
+    @property
+    def manifest(self) -> Manifest:
+        assert self.measurement.pairing.manifest
+        return self.measurement.pairing.manifest
+
+    @property
+    def view(self) -> NetView:
+        prepared = self.prepared
+        return NetView(self.quantised.net, prepared.names, prepared.estimate, self.manifest)
+
+    def errors(self) -> dict[int, float]:
+        """Each measured record's SQNR against the float model, in dB."""
+        layers = (x for x in self.measurement.layers.values() if x.is_measured)
+        return {layer.link.index: layer.accumulated.sqnr for layer in layers}
+
+    def to_json(self) -> dict[str, Any]:
+        bad, errors, view = self.measurement.first_bad, self.errors(), self.view.to_json()
+        for layer in view["layers"]:
+            layer["sqnr_db"] = errors.get(layer["index"])
+        return {
+            "ok": self.ok,
+            "first_bad_layer": bad and bad.link.name,
+            "files": {role: str(path) for role, path in self.files.items()},
+            "frames": self.frames,
+            "frames_compared": self.measurement.frames,
+            "agreement": {score.name: score.figures() for score in self.measurement.scores},
+            "inputs": [asdict(info) for info in self.manifest.inputs],
+            "outputs": [asdict(info) for info in self.manifest.outputs],
+            "rewrites": rewrites_json(self.prepared),
+            "inexact": self.inexact,
+            "left_for_host": self.manifest.left_for_host,
+            "skipped_steps": [step.value for step in self.quantised.skipped],
+            "assumptions": self.manifest.assumptions,
+            "warnings": self.warnings,
+            **{key: view[key] for key in ("layers", "macs", "estimate")},
+        }
+
+
+def rewrites_json(prepared: Prepared) -> list[dict[str, Any]]:
+    return [
+        {"layer": r.source.layer, "line": r.source.place.line, "rewrite": r.summary, "exact": r.exact}
+        for r in prepared.rewrites
+    ]
+
+
+def violations_json(found: list[Violation]) -> list[dict[str, Any]]:
+    return [
+        {
+            "file": v.source.place.file,
+            "line": v.source.place.line,
+            "layer": v.source.layer,
+            "found": v.found,
+            "rule": v.rule,
+            "hint": v.hint,
+        }
+        for v in found
+    ]

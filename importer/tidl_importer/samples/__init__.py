@@ -1,0 +1,1 @@
+"""Frames from raw files, images and video, and what is done to their pixels."""

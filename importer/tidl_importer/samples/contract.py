@@ -1,0 +1,110 @@
+"""The input contract: what the application does to a pixel, and what the net does after."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tidl_importer.ir.base import floats
+from tidl_importer.samples.geometry import Geometry
+from tidl_sim.fixed import Array
+
+SIGNED_MIDDLE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Contract:
+    """The model sees (pixel - mean) * scale, and the board is fed pixel - `subtracted`."""
+
+    name: str
+    # The model's channels, height and width. The board may need a second plane.
+    shape: tuple[int, int, int]
+    signed: bool = False
+    q: int = 255
+    order: str = "BGR"
+    geometry: Geometry = field(default_factory=Geometry)
+    # Each is channels x 1 x 1; a mean image is channels x height x width.
+    mean: Array = field(default_factory=lambda: np.zeros((1, 1, 1)))
+    scale: Array = field(default_factory=lambda: np.ones((1, 1, 1)))
+    # Whether a signed input with no mean is made of pixels, which must then be moved to fit.
+    recentred: bool = False
+    origin: str = ""
+    # The mean file of a signed raw input, when we were not given it and did not need it.
+    unseen_mean_file: str = ""
+
+    @cached_property
+    def subtracted(self) -> Array:
+        if self.recentred:
+            return np.full((1, 1, 1), SIGNED_MIDDLE, np.int16)
+        return (np.floor(self.mean + 0.5) * self.signed).astype(np.int16)
+
+    @property
+    def has_mean_image(self) -> bool:
+        return self.mean[0].size > 1
+
+    @property
+    def net_shift(self) -> Array:
+        """What the net adds to a byte before it scales it, for each channel."""
+        if self.signed and not self.recentred:
+            return np.zeros(1)
+        return np.asarray(self.subtracted.ravel() - self.mean.mean(axis=(1, 2)))
+
+    def planes_of(self, picture: Array) -> Array:
+        """From OpenCV's height x width (x BGR) to channels x height x width pixels."""
+        picture = self.geometry.apply(picture, self.shape[1:])
+        if picture.ndim == 2:
+            return np.pad(picture[None], ((0, self.shape[0] - 1), (0, 0), (0, 0)))
+        return picture.transpose(2, 0, 1)[:: -1 if self.order == "RGB" else 1]
+
+    def to_bytes(self, pixels: Array) -> Array:
+        if not self.signed:
+            return pixels
+        return np.asarray((pixels - self.subtracted).clip(-128, 127).astype(np.int8))
+
+    def exact(self, pixels: Array) -> Array:
+        """What the float model sees, with no rounding or saturation."""
+        return floats((pixels - floats(self.mean)) * floats(self.scale))
+
+    def pixels_of(self, raw: Array) -> Array:
+        """The pixels that give these bytes of a raw frame."""
+        if not self.signed:
+            return raw.view(np.uint8)
+        return floats(raw.view(np.int8) + (self.subtracted if self.recentred else self.mean))
+
+    @property
+    def colours(self) -> str:
+        return {1: "grey", 3: self.order}.get(self.shape[0], f"{self.shape[0]}-channel")
+
+    def describe(self, planes: int, mean_file: str = "") -> list[str]:
+        channels, height, width = self.shape
+        layout = f"{planes} plane{'s' * (planes > 1)} of {width}x{height} (width x height)"
+        layout += ", one after another" * (planes > 1) + f", {'int8' if self.signed else 'uint8'}"
+        if channels == 3:
+            layout += f", in the order {', '.join(self.order)}"
+        elif planes > channels:
+            layout += "; the picture is the first, and the second is ignored"
+        if self.has_mean_image and self.signed:
+            feed = f"subtract the mean image ({mean_file}) from the pixels and clamp to -128..127"
+        elif self.unseen_mean_file:
+            feed = f"subtract the mean image ({self.unseen_mean_file}) and clamp to -128..127"
+        elif self.subtracted.any():
+            feed = f"subtract {_listed(self.subtracted)} from each pixel and clamp to -128..127"
+        elif self.signed:
+            feed = "signed values, -128..127, with any mean already subtracted"
+        else:
+            feed = "plain pixels, 0..255: subtract nothing, scale nothing"
+        inside = [f"subtracts {_listed(-self.net_shift)}"] if self.net_shift.any() else []
+        inside += [f"multiplies by {_listed(self.scale, fractions=True)}"] * bool((self.scale != 1).any())
+        net = " and ".join(inside) or "uses the bytes as they are"
+        return [
+            f"layout: {layout}",
+            f"images: {self.geometry.describe((height, width))}",
+            f"feed:   {feed}",
+            f"net:    {net}" + (f" ({self.origin})" if self.origin else ""),
+        ]
+
+
+def _listed(values: Array, fractions: bool = False) -> str:
+    numbers = values.ravel().tolist()
+    numbers = numbers[:1] if len(set(numbers)) == 1 else numbers
+    return ", ".join(f"1/{1 / n:.6g}" if fractions and 0 < n < 0.5 else f"{n:.6g}" for n in numbers)

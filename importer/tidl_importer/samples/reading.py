@@ -1,0 +1,190 @@
+"""Frames from files, one at a time. Import, simulation and evaluation all read through here."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.geometry import random_crop
+from tidl_importer.samples.listing import Entry, Kind
+from tidl_proto.errors import InputError
+from tidl_proto.files import read_bytes, unreadable
+from tidl_sim import parallel
+from tidl_sim.fixed import Array
+
+_PLANE_PAIRS_EXAMINED = 64
+_RAW_CHUNK_BYTES = 1 << 20
+
+
+class Batch(NamedTuple):
+    """For each input, frames x channels x height x width: the board's bytes, and the pixels."""
+
+    data: list[Array]
+    pixels: list[Array]
+    labels: list[int | None]
+
+    def exact(self, contracts: Sequence[Contract]) -> list[Array]:
+        return [contract.exact(x) for contract, x in zip(contracts, self.pixels, strict=True)]
+
+
+class Frame(NamedTuple):
+    """For each input, a raw file's bytes or a picture's pixels."""
+
+    planes: list[Array]
+    raw: bool
+    label: int | None = None
+
+
+@dataclass
+class Reader:
+    contracts: Sequence[Contract]
+    limit: int | None = None
+    frame_rate: float | None = None
+    crops: int = 0
+    mirror: bool = False
+    seed: int = 0
+    # How many planes a grey model's raw frames have, if the config says.
+    grey_planes: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def frames(self, entries: Sequence[Entry]) -> Iterator[Frame]:
+        """The first `limit` frames, each followed by its crops and mirror images."""
+        for variants in islice(self._originals(entries), self.limit):
+            for frame in variants:
+                yield frame
+                if self.mirror:
+                    yield frame._replace(planes=[x[:, :, ::-1] for x in frame.planes])
+
+    def count(self, entries: Sequence[Entry]) -> int | None:
+        """How many frames there are before `limit`; None if a video makes that unknown."""
+        if any(entry.kind is Kind.VIDEO for entry in entries):
+            return None
+        return sum(self._raw_layout(e.path)[0] if e.kind is Kind.RAW else 1 for e in entries)
+
+    def batches(self, frames: Iterable[Frame], size: int) -> Iterator[Batch]:
+        for _, alike in groupby(frames, key=lambda frame: frame.raw):
+            while chunk := list(islice(alike, size)):  # noqa: B031
+                yield self.batch(chunk)
+
+    def batch(self, frames: Sequence[Frame]) -> Batch:
+        data, pixels = [], []
+        for index, contract in enumerate(self.contracts):
+            stacked = np.stack([frame.planes[index] for frame in frames])
+            raw = frames[0].raw
+            data.append(stacked.view(np.int8 if contract.signed else np.uint8) if raw else contract.to_bytes(stacked))
+            pixels.append(contract.pixels_of(stacked) if raw else stacked)
+        return Batch(data, pixels, [frame.label for frame in frames])
+
+    def _originals(self, entries: Sequence[Entry]) -> Iterator[list[Frame]]:
+        videos = sum(entry.kind is Kind.VIDEO for entry in entries)
+        for kind, alike in groupby(enumerate(entries[: self.limit]), key=lambda item: item[1].kind):
+            if kind is Kind.IMAGE:
+                yield from parallel.ordered_map(lambda item: self._image(*item), alike)
+                continue
+            for index, entry in alike:  # noqa: B031
+                if kind is Kind.RAW:
+                    yield from ([frame] for frame in self._raw(entry))
+                    continue
+                share = self.limit and -(-self.limit // videos)
+                for number, picture in enumerate(_video(entry.path, share, self.frame_rate)):
+                    yield self._variants(picture, entry, (index, number))
+
+    def _image(self, index: int, entry: Entry) -> list[Frame]:
+        import cv2
+
+        data = np.frombuffer(read_bytes(entry.path), np.uint8)
+        try:
+            picture = cv2.imdecode(data, cv2.IMREAD_COLOR)
+        except cv2.error:
+            picture = None
+        if picture is None:
+            raise InputError(
+                entry.path,
+                "cannot be decoded as an image",
+                "remove or replace it; for raw planar frames, set rawSampleInData = 1",
+            )
+        return self._variants(picture, entry, (index, 0))
+
+    def _variants(self, picture: Array, entry: Entry, place: tuple[int, int]) -> list[Frame]:
+        import cv2
+
+        def planes(contract: Contract, view: Array) -> Array:
+            if contract.shape[0] > 3:
+                cause = f'is a picture, and the input "{contract.name}" has {contract.shape[0]} channels'
+                raise InputError(entry.path, cause, "give raw planar frames")
+            grey = contract.shape[0] < 3
+            return contract.planes_of(cv2.cvtColor(view, cv2.COLOR_BGR2GRAY) if grey else view)
+
+        random = np.random.default_rng([self.seed, *place]) if self.crops else None
+        views = [picture, *(random_crop(picture, random) for _ in range(self.crops) if random)]
+        return [Frame([planes(c, view) for c in self.contracts], False, entry.label) for view in views]
+
+    def _raw(self, entry: Entry) -> Iterator[Frame]:
+        _, stride = self._raw_layout(entry.path)
+        ends = np.cumsum([math.prod(contract.shape) for contract in self.contracts])
+        with entry.path.open("rb") as stream:
+            while chunk := stream.read(stride * max(_RAW_CHUNK_BYTES // stride, 1)):
+                rows = np.frombuffer(chunk, np.uint8).reshape(-1, stride)
+                inputs = np.split(rows, ends, axis=1)
+                inputs = [x.reshape(-1, *c.shape) for x, c in zip(inputs, self.contracts, strict=False)]
+                yield from (Frame(list(planes), True, entry.label) for planes in zip(*inputs, strict=True))
+
+    def _raw_layout(self, path: Path) -> tuple[int, int]:
+        """The number of frames in a raw file, and the bytes from one to the next."""
+        size = sum(math.prod(contract.shape) for contract in self.contracts)
+        try:
+            total = path.stat().st_size
+            with path.open("rb") as stream:
+                start = stream.read(min(2 * size * _PLANE_PAIRS_EXAMINED, total))
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not total or total % size:
+            shapes = " + ".join("x".join(map(str, c.shape)) for c in self.contracts)
+            raise InputError(
+                path,
+                f"is {total:,} bytes: {total // size} whole frame(s) of {size:,} ({shapes}) and {total % size:,} bytes over",
+                "a raw frame is one byte for each value, plane after plane, with no header",
+            )
+        if [c.shape[0] for c in self.contracts] == [1] and total % (2 * size) == 0:
+            pairs = np.frombuffer(start, np.uint8).reshape(-1, 2, size)
+            if self._has_two_planes(pairs, total // size, path):
+                size *= 2
+        return total // size, size
+
+    def _has_two_planes(self, pairs: Array, planes: int, path: Path) -> bool:
+        """TI's grey frames have a second plane, which is usually blank or a copy of the first."""
+        first, second = pairs[:, 0], pairs[:, 1]
+        if self.grey_planes == 1:
+            return False
+        filler = not np.ptp(second, axis=1).any() or bool((first == second).all())
+        if self.limit == planes and not (filler and self.grey_planes):
+            return False
+        two = filler or (self.grey_planes == 2 and self.limit == planes // 2)
+        note = f"{path} is read as {planes // 2 if two else planes} frame(s) of {'two planes' if two else 'one plane'}"
+        if (two or self.grey_planes) and note not in self.notes and len(self.notes) < 3:
+            self.notes.append(note)
+        return two
+
+
+def _video(path: Path, count: int | None, rate: float | None) -> Iterator[Array]:
+    import cv2
+
+    capture = cv2.VideoCapture(str(path.absolute()))
+    try:
+        total, own_rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
+        gap = max(own_rate / rate if rate else total / count if count else 1, 1)
+        number = taken = 0
+        while capture.grab() and taken != count:
+            if number >= taken * gap - 1e-6 and (found := capture.retrieve())[0]:
+                taken += 1
+                yield found[1]
+            number += 1
+    finally:
+        capture.release()
+    if not taken:
+        raise InputError(path, "cannot be decoded as a video", "convert it, or give images")

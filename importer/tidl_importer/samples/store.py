@@ -1,0 +1,122 @@
+"""Calibration frames, decoded once and kept on disk so that memory does not grow with them."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from itertools import groupby
+from threading import Lock
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from tidl_importer.progress import Progress
+from tidl_importer.samples.listing import Entry
+from tidl_importer.samples.reading import Batch, Frame, Reader
+from tidl_proto.errors import InputError
+from tidl_sim.fixed import Array
+
+FEW_FRAMES = 16
+_TINY_RANGE = 4
+_MATERIAL_SATURATION = 0.001
+
+
+class FrameStore:
+    def __init__(self, reader: Reader, entries: Sequence[Entry], where: object, progress: Progress) -> None:
+        self.reader, self.entries = reader, entries
+        self.warnings: list[str] = []
+        self._sizes = [math.prod(contract.shape) for contract in reader.contracts]
+        self._raw: list[bool] = []
+        self._lock = Lock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            self._fill(where, progress)
+        except BaseException:
+            self._file.close()
+            raise
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._file.close()
+
+    def batch(self, indexes: Sequence[int]) -> Batch:
+        alike = groupby(map(self._frame, indexes), key=lambda frame: frame.raw)
+        parts = [self.reader.batch(list(frames)) for _, frames in alike]
+        if len(parts) == 1:
+            return parts[0]
+        data = [np.concatenate(x) for x in zip(*(part.data for part in parts), strict=True)]
+        pixels = [np.concatenate(x) for x in zip(*(part.pixels for part in parts), strict=True)]
+        return Batch(data, pixels, [None] * len(indexes))
+
+    def data(self, indexes: Sequence[int]) -> list[Array]:
+        return self.batch(indexes).data
+
+    def _frame(self, index: int) -> Frame:
+        with self._lock:
+            self._file.seek(index * sum(self._sizes))
+            chunks = [self._file.read(size) for size in self._sizes]
+        shapes = (contract.shape for contract in self.reader.contracts)
+        planes = [np.frombuffer(c, np.uint8).reshape(s) for c, s in zip(chunks, shapes, strict=True)]
+        return Frame(planes, self._raw[index])
+
+    def _fill(self, where: object, progress: Progress) -> None:
+        blank = 0
+        with progress("Reading the samples", None) as advance:
+            for frame in self.reader.frames(self.entries):
+                try:
+                    self._file.writelines(planes.tobytes() for planes in frame.planes)
+                    self._file.flush()
+                except OSError as error:
+                    cause = f"cannot hold the decoded samples: {error.strerror}"
+                    raise InputError(tempfile.gettempdir(), cause, "free some space, or set TMPDIR") from None
+                self._raw.append(frame.raw)
+                blank += all(_is_blank(planes) for planes in frame.planes)
+                advance(1)
+        if blank == len(self):
+            raise InputError(
+                where,
+                f"holds only blank frames ({blank}), so there is nothing to calibrate on",
+                "give frames like those that the board will see",
+            )
+        self.warnings += self.reader.notes
+        if blank:
+            self.warnings.append(f"{blank} of the {len(self)} sample frames are blank")
+        if self.reader.limit and len(self) < self.reader.limit:
+            self.warnings.append(f"numSampleInData is {self.reader.limit}, but there are only {len(self)} frames")
+        self._look_at(self.batch(range(0, len(self), -(-len(self) // FEW_FRAMES))))
+
+    def _look_at(self, batch: Batch) -> None:
+        for contract, data, pixels in zip(self.reader.contracts, batch.data, batch.pixels, strict=True):
+            low, high = int(pixels.min()), int(pixels.max())
+            if high - low <= _TINY_RANGE:
+                self.warnings.append(
+                    f"the samples span only the tiny range {low}..{high}; they should be plain"
+                    " pixels, 0..255, with any scaling left to inScale"
+                )
+            if not contract.signed:
+                continue
+            if any(self._raw) and _roughness(data) > 1.5 * _roughness(data.view(np.uint8)):
+                self.warnings.append(
+                    "the input is signed, but the raw samples look like unsigned pixels (200 is"
+                    " read as -56); if they are, set inElementType = 0"
+                )
+            lost = float((np.abs(pixels - contract.subtracted - data) > 1).mean())
+            if lost > _MATERIAL_SATURATION:
+                self.warnings.append(
+                    f"{lost:.1%} of the pixels do not fit -128..127 once the mean is subtracted;"
+                    " inElementType = 0 feeds plain pixels and loses none"
+                )
+
+
+def _is_blank(planes: Array) -> bool:
+    flat = planes.reshape(len(planes) if planes[0].size > 1 else 1, -1)
+    return bool(flat.size > 1 and (flat == flat[:, :1]).all()) or not planes.any()
+
+
+def _roughness(data: Array) -> float:
+    return float(np.square(np.diff(data.astype(np.float32))).sum())

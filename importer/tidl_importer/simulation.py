@@ -1,0 +1,194 @@
+"""Running the two binaries as an inference config says."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidl_importer.binaries import load_binaries
+from tidl_importer.describing import contract_of, matching_preset
+from tidl_importer.progress import Advance, Progress, silent
+from tidl_importer.samples.choice import choose_geometry, read_preset
+from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.geometry import Geometry
+from tidl_importer.samples.listing import Entry, list_samples
+from tidl_importer.samples.opening import are_raw
+from tidl_importer.samples.presets import PRESETS
+from tidl_importer.samples.reading import Reader
+from tidl_importer.writing import write_board_traces, write_simulator_traces
+from tidl_proto import inference
+from tidl_proto.config import Config, Overrides
+from tidl_proto.errors import InputError
+from tidl_proto.files import read_bytes, typed_path
+from tidl_proto.manifest import Manifest
+from tidl_proto.net import Descriptor, LayerType, encode_net
+from tidl_proto.outputs import Outputs
+from tidl_proto.traces import DEFAULT_PREFIX
+from tidl_sim.calibration import calibrate
+from tidl_sim.fixed import Array
+from tidl_sim.machine import Machine
+from tidl_sim.ranges import BOARD_DEFAULT, History
+
+_GROUP_PAIR = r"\{\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\}"
+
+
+@dataclass
+class SimulationResult:
+    config: Path
+    history: History
+    outputs: list[Descriptor]
+    frames: int = 0
+    # For a net whose only output is a vector: each frame's largest byte's index, and that byte.
+    classes: list[int] = field(default_factory=list)
+    confidences: list[int] = field(default_factory=list)
+    last_q: list[int] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    # With compareRef: how many bytes differ from outData.
+    mismatches: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.mismatches
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "config": str(self.config),
+            "frames": self.frames,
+            "history": [self.history.early, self.history.late, self.history.margin],
+            "outputs": [
+                {"data_id": t.data_id, "shape": t.shape, "signed": bool(t.signed), "last_q": q}
+                for t, q in zip(self.outputs, self.last_q, strict=True)
+            ],
+            "classes": self.classes,
+            "mismatches": self.mismatches,
+            "files": list(map(str, self.files)),
+            "notes": self.notes,
+        }
+
+
+def simulate(config: Path | str, overrides: Overrides | None = None, progress: Progress = silent) -> list[SimulationResult]:
+    """One result for a config, or one for each config of a list file."""
+    paths = inference.configs_in(Path(config))
+    return [_simulate(Config.read(path, inference.ALL_KEYS, overrides), progress) for path in paths]
+
+
+def _simulate(config: Config, progress: Progress) -> SimulationResult:
+    config.anchor("netBinFile")
+    net_path, params_path = map(config.required_path, ("netBinFile", "paramsBinFile"))
+    machine, manifest = load_binaries(net_path, params_path)
+    _check_against_net(config, machine)
+    source = config.required_path("inData")
+    entries = list_samples(source, config.flag("rawImage"))
+    limit = config.integer("numFrames") or None
+    reader = Reader(_contracts(config, machine, manifest, are_raw(entries)), limit)
+    reader.grey_planes = config.integer("inNumChannels") or 2
+    history = History(
+        config.integer_or("quantHistoryParam1", BOARD_DEFAULT.early, 0, 100),
+        config.integer_or("quantHistoryParam2", BOARD_DEFAULT.late, 0, 100),
+        config.integer_or("quantMargin", BOARD_DEFAULT.margin, 0, 1000),
+    )
+    result = SimulationResult(config.file, history, machine.outputs, notes=config.notes)
+    with Outputs([config.file, net_path, params_path, source, *(e.path for e in entries)]) as outputs:
+        if config.flag("updateNetWithStats"):
+            calibrate(machine.net, machine.params, _batches(reader, entries, machine))
+            machine = Machine(machine.net, machine.params, net_path)
+            if path := config.path("outputNetBinFile"):
+                outputs.write(path, encode_net(machine.net))
+                result.files.append(path)
+        for index in machine.uncalibrated():
+            raise InputError(net_path, f"was never calibrated: record {index} has no range", "import it again with samples, or set updateNetWithStats = 1")
+        with progress("Simulating", limit or reader.count(entries)) as advance:
+            _run(config, machine, _batches(reader, entries, machine), outputs, result, advance)
+    result.notes += reader.notes
+    return result
+
+
+def _run(config: Config, machine: Machine, batches: Iterator[list[Array]], outputs: Outputs, result: SimulationResult, advance: Advance) -> None:
+    out_path, with_q = config.path("outData"), bool(config.flag("writeQ"))
+    expected, stream = None, None
+    if config.flag("compareRef"):
+        expected, result.mismatches = np.frombuffer(read_bytes(config.required_path("outData")), np.uint8), 0
+    elif out_path and config.flag("writeOutput") is not False:
+        stream = outputs.open(out_path)
+        result.files.append(out_path)
+    detects = any(record.type == LayerType.DetectionOutput for record in machine.net.records)
+    classifies = [t.size for t in machine.outputs] == [max(machine.outputs[0].shape)] and not detects
+    for run in machine.stream(batches, result.history):
+        data, first = run.output_bytes(with_q), run.outputs[0]
+        if stream:
+            stream.write(data)
+        if expected is not None and result.mismatches is not None:
+            shared, expected = expected[: len(data)], expected[len(data) :]
+            result.mismatches += len(data) - np.count_nonzero(np.frombuffer(data, np.uint8)[: len(shared)] == shared)
+        if classifies and first.data[0].size > 1:
+            result.classes += first.data.reshape(len(first.q), -1).argmax(axis=1).tolist()
+            result.confidences += first.data.max(axis=(1, 2, 3)).tolist()
+        result.frames += len(first.q)
+        advance(len(first.q))
+    result.last_q = [int(tensor.q[-1]) for tensor in run.outputs]
+    if config.flag("enableTrace"):
+        write_board_traces(outputs, str(config.base / DEFAULT_PREFIX), machine, run)
+        result.files.append(config.base / f"{DEFAULT_PREFIX}*.bin")
+    if prefix := config.text("traceDumpBaseName"):
+        prefix = str(config.base / typed_path(f"{prefix}*"))[:-1]
+        write_simulator_traces(outputs, prefix, machine, run)
+        result.files.append(Path(f"{prefix}*.y"))
+
+
+def _batches(reader: Reader, entries: list[Entry], machine: Machine) -> Iterator[list[Array]]:
+    """`numFrames` frames, starting again at the end of the data as tidl-api's examples do."""
+    rounds = repeat(entries) if reader.limit else [entries]
+    frames = islice(chain.from_iterable(map(reader.frames, rounds)), reader.limit)
+    for batch in reader.batches(frames, machine.batch_size):
+        yield [
+            np.concatenate([x, np.zeros_like(x)], axis=1) if x.shape[1] < tensor.channels else x
+            for x, tensor in zip(batch.data, machine.inputs, strict=True)
+        ]
+
+
+def _contracts(config: Config, machine: Machine, manifest: Manifest | None, raw: bool) -> list[Contract]:
+    preset, net_path = read_preset(config), config.required_path("netBinFile")
+    if manifest and not raw:
+        imported = [contract_of(*pair, net_path) for pair in zip(manifest.inputs, machine.inputs, strict=True)]
+        if preset is None or config.integer("preProcType") == matching_preset(imported[0]):
+            return imported
+    preset, contracts = preset or PRESETS[0], []
+    for tensor in machine.inputs:
+        shape = (1 if machine.is_grey() else tensor.channels, tensor.height, tensor.width)
+        contract = Contract(f"input {tensor.data_id}", shape, bool(tensor.signed), tensor.q)
+        if not raw:
+            subtracts = bool(preset.mean) and (tensor.signed or not preset.scale)
+            if subtracts != tensor.signed or (subtracts and len(preset.mean) not in (1, shape[0])):
+                raise config.error("preProcType", f"does not suit this net's {'signed' if tensor.signed else 'unsigned'} input", "1, 2 and 5 subtract a mean, for signed inputs; 0, 3 and 4 do not")
+            geometry = choose_geometry(config, preset, shape, Geometry())
+            mean = np.reshape(preset.mean if tensor.signed else 0.0, (-1, 1, 1))
+            contract = Contract(contract.name, shape, contract.signed, tensor.q, preset.order or "RGB", geometry, mean)
+        contracts.append(contract)
+    return contracts
+
+
+def _check_against_net(config: Config, machine: Machine) -> None:
+    first, records = machine.inputs[0], machine.net.records
+    for key, size in zip(("inNumChannels", "inHeight", "inWidth"), first.shape, strict=True):
+        value = config.integer_or(key, size)
+        if value != size and not (key == "inNumChannels" and value == 1 and machine.is_grey()):
+            raise config.error(key, f"is {value}, and the net's is {size}", f"set it to {size}")
+    for key, usual in inference.FIXED.items():
+        if config.integer_or(key, usual) != usual:
+            raise config.error(key, f"is supported only as {usual}", "remove it")
+    groups = {record.group for record in records if record.type != LayerType.Data}
+    if config.flag("runFullNet") is False and groups != {config.integer_or("layersGroupId", 1)}:
+        raise config.error("runFullNet", "asks for one group of the net, and only the whole can run", "set it to 1")
+    key = "layerIndex2LayerGroupId"
+    if text := config.text(key):
+        if re.sub(_GROUP_PAIR, "", text).replace(",", "").split() not in (["{", "}"], ["{}"]):
+            raise config.error(key, "cannot be read", "write it as { {12, 2}, {13, 2} }")
+        for index, _ in re.findall(_GROUP_PAIR, text):
+            if int(index) >= len(records):
+                raise config.error(key, f"names record {index}, and the net has {len(records)}", "count from 0")

@@ -1,0 +1,158 @@
+"""An estimate of time and memory on the board, from a net's records alone."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from tidl_importer.target.device import DSP_GROUP
+from tidl_proto import record_parameters as rp
+from tidl_proto.net import LayerType, Net, Record
+from tidl_proto.params_layout import stored_bytes
+
+PARAM_HEAP = 9 << 20
+NETWORK_HEAP = 64 << 20
+_BORDER = 8
+
+
+class Core(Enum):
+    EVE = "EVE"
+    DSP = "DSP"
+
+
+class Work(NamedTuple):
+    """What a record does, or the nanoseconds that a core takes for one of each."""
+
+    dense_macs: float = 0
+    sparse_macs: float = 0
+    depthwise_macs: float = 0
+    matrix_weights: float = 0
+    values: float = 0
+    scalar_values: float = 0
+
+
+# `python benchmarks/cost_model.py` fits these to TI's published times.
+RATES = {
+    Core.EVE: Work(0.2, 0.2, 1.0, 10.0, 5.0, 100.0),
+    Core.DSP: Work(1.0, 1.0, 1.0, 1.0, 5.0, 10.0),
+}
+# Handing a tensor from one core to the other goes through the host.
+HANDOVER_MS = 1.0
+_HANDOVER_NS_PER_BYTE = 5.0
+
+
+def macs(record: Record) -> int:
+    """Multiply-accumulates, counted as TI's importer counts them."""
+    p = record.parameters
+    if record.type == LayerType.Data:
+        return 0
+    source, result = record.inputs[0], record.outputs[0]
+    if isinstance(p, rp.ConvParameters):
+        places = result.size * (4 if p.enable_pooling else 1)
+        if record.type == LayerType.Deconv2D:
+            places = source.size
+        return places * p.kernel_h * p.kernel_w * p.in_channels // max(p.groups, 1)
+    if isinstance(p, rp.PoolParameters):
+        return result.size * p.kernel_h * p.kernel_w or source.size
+    if isinstance(p, rp.InnerProductParameters):
+        return p.in_nodes * p.out_nodes
+    if record.type in (LayerType.BatchNorm, LayerType.EltWise, LayerType.SoftMax):
+        return result.size
+    return 2 * source.size if record.type == LayerType.ArgMax else 0
+
+
+def work(record: Record, density: float, kernel: int | None = None) -> Work:
+    p = record.parameters
+    if record.type == LayerType.Data:
+        return Work()
+    values = sum(tensor.size for tensor in record.inputs + record.outputs)
+    if isinstance(p, rp.ConvParameters):
+        if p.groups == p.in_channels > 1:
+            return Work(depthwise_macs=macs(record), values=values)
+        if (p.kernel_type if kernel is None else kernel) == rp.KernelType.DENSE:
+            return Work(dense_macs=macs(record), values=values)
+        return Work(sparse_macs=macs(record) * density, values=values)
+    if isinstance(p, rp.InnerProductParameters):
+        return Work(matrix_weights=macs(record))
+    scalar = record.type in (LayerType.SoftMax, LayerType.Flatten, LayerType.DetectionOutput)
+    if scalar or (isinstance(p, rp.ConcatParameters) and p.axis):
+        return Work(scalar_values=sum(tensor.size for tensor in record.inputs))
+    return Work(values=values)
+
+
+def milliseconds(record: Record, density: float, core: Core, kernel: int | None = None) -> float:
+    amounts = work(record, density, kernel)
+    return sum(amount * rate for amount, rate in zip(amounts, RATES[core], strict=True)) / 1e6
+
+
+def handovers(net: Net, groups: Sequence[int]) -> tuple[int, float]:
+    """How often the work changes core, and the milliseconds that this costs."""
+    pairs = [(r, g) for r, g in zip(net.records, groups, strict=True) if r.type != LayerType.Data]
+    made_in = {tensor.data_id: group for record, group in pairs for tensor in record.outputs}
+    stage: dict[int, int] = {}
+    crossing = set()
+    for record, group in pairs:
+        foreign = [t for t in record.inputs if made_in.get(t.data_id, group) != group]
+        crossing |= {(tensor.data_id, tensor.size) for tensor in foreign}
+        depth = max(stage.get(t.data_id, 0) + (t in foreign) for t in record.inputs)
+        stage |= {tensor.data_id: depth for tensor in record.outputs}
+    count = max(stage.values(), default=0)
+    return count, count * HANDOVER_MS + sum(size for _, size in crossing) * _HANDOVER_NS_PER_BYTE / 1e6
+
+
+class Estimate(NamedTuple):
+    """Milliseconds for each record on either core, and the total with the net's own groups."""
+
+    eve: list[float]
+    dsp: list[float]
+    grouped_ms: float | None
+    param_heap: int
+    network_heap: int
+
+    def describe(self) -> list[str]:
+        time = f"estimated time: {_ms(sum(self.eve))} a frame on one EVE, {_ms(sum(self.dsp))} on one DSP"
+        if self.grouped_ms is not None:
+            time += f", {_ms(self.grouped_ms)} split as its groups say"
+        lines = [
+            time,
+            f"estimated memory: {self.param_heap / 2**20:.1f} of {PARAM_HEAP >> 20} MiB for"
+            f" parameters, {self.network_heap / 2**20:.1f} of {NETWORK_HEAP >> 20} MiB for the network",
+        ]
+        return lines + [
+            f"this is over tidl-api's default: set configuration.{name} = {(needed >> 20) + 1} << 20"
+            for name, needed, default in (
+                ("PARAM_HEAP_SIZE", self.param_heap, PARAM_HEAP),
+                ("NETWORK_HEAP_SIZE", self.network_heap, NETWORK_HEAP),
+            )
+            if needed > default
+        ]
+
+    def to_json(self) -> dict[str, float | None]:
+        return {
+            "eve_ms": round(sum(self.eve), 3),
+            "dsp_ms": round(sum(self.dsp), 3),
+            "grouped_ms": self.grouped_ms and round(self.grouped_ms, 3),
+            "param_heap_bytes": self.param_heap,
+            "network_heap_bytes": self.network_heap,
+        }
+
+
+def estimate(net: Net, densities: Sequence[float]) -> Estimate:
+    eve, dsp = (
+        [milliseconds(record, density, core) for record, density in zip(net.records, densities, strict=True)]
+        for core in Core
+    )
+    groups = [record.group for record in net.records]
+    grouped = None
+    if len(set(groups) - {0}) > 1:
+        grouped = sum(d if group == DSP_GROUP else e for e, d, group in zip(eve, dsp, groups, strict=True))
+        grouped += handovers(net, groups)[1]
+    stored = [stored_bytes(net, record) for record in net.records]
+    buffers = sum(
+        t.channels * (t.height + _BORDER) * (t.width + _BORDER) for r in net.records for t in r.outputs
+    )
+    # The runtime keeps its own rearranged copy of the weights beside the buffers.
+    return Estimate(eve, dsp, grouped, sum(stored) + net.layout.size, buffers + 4 * sum(stored))
+
+
+def _ms(value: float) -> str:
+    return f"{value:.1f} ms" if value < 20 else f"{value:,.0f} ms"

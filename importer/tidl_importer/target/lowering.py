@@ -1,0 +1,167 @@
+"""A legal graph as TIDL's records, still without Q-factors, ranges or weights."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.passes.channels import is_partition
+from tidl_proto import record_parameters as rp
+from tidl_proto.net import UNSET_RANGE, Descriptor, LayerType, Layout, Net, Record
+from tidl_proto.priors import encode_priors
+
+_OUTPUT_CORE = 255
+_DETECTION_BYTES = 28
+
+
+@dataclass
+class Lowered:
+    graph: Graph
+    net: Net
+    # Each node's record index and tensor. The Slices of one tensor share a record.
+    index: dict[Node, int] = field(default_factory=dict)
+    tensor: dict[Node, Descriptor] = field(default_factory=dict)
+
+    def nodes_of(self, index: int) -> list[Node]:
+        return [node for node, own in self.index.items() if own == index]
+
+    def densities(self) -> list[float]:
+        """For each record, the share of its weights that are not zero."""
+        shares = [1.0] * len(self.net.records)
+        for node, index in self.index.items():
+            if isinstance(node.op, ops.Conv):
+                shares[index] = np.count_nonzero(node.op.weights) / node.op.weights.size
+        return shares
+
+
+def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout = Layout.CURRENT) -> Lowered:
+    size = 1 if bits <= 8 else 2
+    result = Lowered(graph, Net([], size, size, layout=layout))
+    records = result.net.records
+    for node in [*graph.inputs, *graph.nodes]:
+        if node in result.index:
+            continue
+        outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
+        inputs = [result.tensor[x].with_range(0, 0) for x in node.inputs]
+        record = Record(*_type_and_parameters(node), inputs, weight_bits=bits if size > 1 else 0)
+        record.stride_offset_method = int(isinstance(node.op, ops.Conv) and node.op.centred)
+        for output in outputs:
+            tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)
+            result.index[output], result.tensor[output] = len(records), tensor
+            record.outputs.append(tensor.with_range(0, 0) if record.outputs else tensor)
+        if record.type in (LayerType.SoftMax, LayerType.Pooling) and not getattr(node.op, "average", 0):
+            record.outputs[0] = record.outputs[0].with_range(0, 255)
+        records.append(record)
+    for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
+        records.append(Record(LayerType.Data, inputs=[tensor], core_id=_OUTPUT_CORE))
+    return result
+
+
+def _slices_with(node: Node, graph: Graph) -> list[Node]:
+    """A Slice record writes every part of its input, even those that nothing reads."""
+    parts = [x for x in graph.users[node.input] if isinstance(x.op, ops.Slice)]
+    if is_partition(parts):
+        return sorted(parts, key=lambda x: getattr(x.op, "start", 0))
+    assert isinstance(op := node.op, ops.Slice)
+    unread = [ops.Slice(0, op.start), op, ops.Slice(op.stop, node.input.channels)]
+    return [
+        node if part is op else node.derive("unread", part, node.input)
+        for part in unread
+        if part.start < part.stop
+    ]
+
+
+def _descriptor(node: Node, data_id: int, inputs: list[Descriptor], graph: Graph, input_q: int) -> Descriptor:
+    shape = node.shape if len(node.shape) == 3 else (1, 1, node.size)
+    dimensions = inputs[0].num_dim if inputs else 4
+    if isinstance(node.op, ops.Detection):
+        shape, dimensions = (1, 1, _DETECTION_BYTES * node.shape[0]), 1
+    elif isinstance(node.op, ops.Reshape) and not _feeds_detection(node, graph):
+        dimensions = 1
+    q = 0 if inputs else input_q
+    channels, height, width = map(int, shape)
+    return Descriptor(data_id, int(node.signed), dimensions, q, *UNSET_RANGE, 0, 0, 0, 1, channels, height, width)
+
+
+def _feeds_detection(node: Node, graph: Graph) -> bool:
+    return any(
+        isinstance(user.op, ops.Detection)
+        or (isinstance(user.op, ops.Concat) and _feeds_detection(user, graph))
+        for user in graph.users[node]
+    )
+
+
+def _type_and_parameters(node: Node) -> tuple[LayerType, rp.Parameters]:
+    match op := node.op:
+        case ops.Input():
+            return LayerType.Data, rp.Parameters()
+        case ops.Conv():
+            # Where the weights alone keep it from being negative, a ReLU says so to the runtime.
+            return LayerType.Convolution, _convolution(op, relu=not node.signed)
+        case ops.Deconv():
+            return LayerType.Deconv2D, _convolution(op, op.activation is not ops.Activation.NONE)
+        case ops.Dense():
+            sizes = {"in_nodes": op.inputs, "out_nodes": op.outputs}
+            return LayerType.InnerProduct, rp.InnerProductParameters.of(**sizes, **_relu(op))
+        case ops.Affine():
+            relu = _relu(op) if op.slopes is None else {"relu_type": rp.ReluType.PRELU}
+            return LayerType.BatchNorm, rp.BatchNormParameters.of(channels=op.outputs, **relu)
+        case ops.Eltwise():
+            return LayerType.EltWise, rp.EltwiseParameters.of(
+                channels=node.channels if len(node.shape) == 3 else 1,
+                eltwise_type=rp.EltwiseType[op.combine.name],
+                input_count=len(node.inputs),
+                **_relu(op),
+            )
+        case ops.Pool() | ops.GlobalPool():
+            window = _window(op) if isinstance(op, ops.Pool) else {}
+            return LayerType.Pooling, rp.PoolParameters.of(channels=node.channels, pool_type=op.average, **window)
+        case ops.Concat():
+            return LayerType.Concat, rp.ConcatParameters.of(axis=len(node.shape) == 1)
+        case ops.ArgMax():
+            return LayerType.ArgMax, rp.ChannelParameters.of(channels=node.input.channels)
+        case ops.Detection():
+            return LayerType.DetectionOutput, _detection(op)
+    plain = {ops.Reshape: LayerType.Flatten, ops.Slice: LayerType.Slice, ops.Softmax: LayerType.SoftMax}
+    return plain[type(op)], rp.Parameters()
+
+
+def _relu(op: ops.Rescaled) -> dict[str, float]:
+    return {
+        "enable_relu": op.activation is not ops.Activation.NONE,
+        "relu_type": rp.ReluType.RELU6 if op.activation is ops.Activation.RELU6 else 0,
+    }
+
+
+def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> dict[str, float]:
+    window = op.window
+    centred = isinstance(op, ops.Conv) and op.centred
+    pairs = {
+        "kernel": window.kernel,
+        "stride": window.stride,
+        "pad": tuple((k - 1) // 2 for k in window.kernel) if centred else window.before,
+        **({} if isinstance(op, ops.Pool) else {"dilation": window.dilation}),
+    }
+    return {f"{name}_{axis}": values[i] for name, values in pairs.items() for i, axis in enumerate("hw")}
+
+
+def _convolution(op: ops.Conv | ops.Deconv, relu: bool) -> rp.ConvParameters:
+    p = rp.ConvParameters.of(
+        in_channels=op.inputs, out_channels=op.outputs, groups=op.groups, **_window(op), **_relu(op)
+    )
+    p.enable_relu, p.enable_bias = relu, op.bias is not None
+    if isinstance(op, ops.Conv) and op.pool:
+        p.enable_pooling, p.pool_type = 1, op.pool.average
+        p.pool_kernel_w = p.pool_kernel_h = p.pool_stride_w = p.pool_stride_h = 2
+    return p
+
+
+def _detection(op: ops.Detection) -> rp.DetectionParameters:
+    shared = ["classes", "background", "code_type", "confidence_threshold", "nms_threshold"]
+    shared += ["eta", "top_k", "keep_top_k", "variance_encoded"]
+    return rp.DetectionParameters.of(
+        prior_floats=len(encode_priors(op.decoder.heads)),
+        share_location=1,
+        **{name: getattr(op.decoder, name) for name in shared},
+    )

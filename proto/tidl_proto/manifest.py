@@ -1,0 +1,136 @@
+"""The JSON beside a net: names, the input and output contract, and each tensor's encoding."""
+
+import dataclasses
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from tidl_proto.errors import InputError, Place
+from tidl_proto.files import MAX_LIST_BYTES, read_text
+
+FORMAT = "tidl-import"
+VERSION = 1
+
+
+@dataclass
+class InputInfo:
+    name: str
+    data_id: int
+    # The model's own; the net has two planes where this has one.
+    shape: list[int]
+    signed: bool
+    q: int
+    colour_order: str
+    resize: list[int]
+    keep_aspect: bool
+    centre_fraction: float
+    spares_exact_size: bool
+    # The application subtracts these from the pixels, or else the planar bytes of this file.
+    subtract: list[int]
+    subtract_file: str
+    # The model sees (pixel - mean) * scale.
+    mean: list[float]
+    scale: list[float]
+    description: list[str]
+
+
+@dataclass
+class OutputInfo:
+    name: str
+    data_id: int
+    # Where its bytes start in the output buffer, which holds channels x height x width.
+    byte_offset: int
+    shape: list[int]
+    signed: bool
+    q: int
+    model_shape: list[int]
+    description: str
+
+
+@dataclass
+class TensorInfo:
+    """The model's value = byte * 255 / q * gain + offset. An empty list means 1, or 0."""
+
+    data_id: int
+    q: int
+    gain: list[float]
+    offset: list[float]
+    centred: bool
+    floored: bool
+
+
+@dataclass
+class LayerInfo:
+    name: str
+    model_layers: list[str]
+    tensors: list[TensorInfo]
+
+
+@dataclass
+class Manifest:
+    format: str
+    version: int
+    net_sha256: str
+    params_sha256: str
+    params_file: str
+    inputs: list[InputInfo]
+    outputs: list[OutputInfo]
+    layers: list[LayerInfo]
+    rewrites: list[str]
+    left_for_host: list[str]
+    assumptions: list[str]
+
+    def encode(self) -> bytes:
+        """One line for each entry of a list, which keeps the long lists of gains readable."""
+        fields = []
+        for key, value in dataclasses.asdict(self).items():
+            text = json.dumps(value)
+            if value and isinstance(value, list):
+                text = "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+            fields.append(f'  "{key}": {text}')
+        return ("{\n" + ",\n".join(fields) + "\n}\n").encode()
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def beside(net: Path, ending: str = "tidl.json") -> Path:
+    """A file that goes with a net: lenet.tidl.json for lenet.bin."""
+    return net.parent / f"{net.stem}.{ending}"
+
+
+def read_manifest(net: Path) -> Manifest | None:
+    path = beside(net)
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(read_text(path, MAX_LIST_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise damaged_manifest(Place(str(path), getattr(error, "lineno", 0)), "it is not JSON") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise damaged_manifest(path, f'its "format" is not "{FORMAT}"')
+    if content.get("version") != VERSION:
+        cause = f"is not format version {VERSION}, the only one that this release reads"
+        raise InputError(path, cause, "upgrade this tool, or import the model again")
+    manifest: Manifest = _checked(Manifest, content, "the file", path)
+    return manifest
+
+
+def damaged_manifest(where: object, cause: str) -> InputError:
+    return InputError(where, f"is damaged: {cause}", "import the model again, or remove this file")
+
+
+def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
+        fields = dataclasses.fields(kind)
+        return kind(*(_checked(f.type, value.get(f.name), f'"{f.name}"', path) for f in fields))
+    if get_origin(kind) is list and isinstance(value, list):
+        return [_checked(get_args(kind)[0], item, name, path) for item in value]
+    if kind is float and type(value) in (int, float) and abs(value) < 1e30:
+        return float(value)
+    if type(value) is kind and kind is not float and (kind is not int or abs(value) < 2**31):
+        return value
+    raise damaged_manifest(path, f"{name} is missing or of the wrong type")

@@ -1,0 +1,82 @@
+"""ONNX files, through the `onnx` package."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidl_proto.errors import InputError
+from tidl_proto.files import MAX_MODEL_BYTES, read_bytes, unreadable
+from tidl_proto.operators import Operator, OperatorModel, damaged_model, optional_package
+from tidl_proto.schema import parse
+
+_KIND = "an ONNX model"
+
+
+def read_onnx(path: Path) -> OperatorModel:
+    onnx = optional_package("onnx", path)
+    proto = parse(onnx.ModelProto, read_bytes(path), path, _KIND)
+    graph, model = proto.graph, OperatorModel(files=[path])
+    if not graph.node or not graph.output:
+        raise damaged_model(path, _KIND, "it has no operators or no outputs")
+
+    def array(tensor: Any) -> Any:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            _load_external(tensor, path, model.files)
+        values = onnx.numpy_helper.to_array(tensor)
+        return values if values.dtype.kind in "iub" else values.astype(np.float32, copy=False)
+
+    def attribute(item: Any) -> Any:
+        value = onnx.helper.get_attribute_value(item)
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return array(value) if isinstance(value, onnx.TensorProto) else value
+
+    standard = ("", "ai.onnx")
+    model.opset = next((o.version for o in proto.opset_import if o.domain in standard), 1)
+    try:
+        model.constants = {str(tensor.name): array(tensor) for tensor in graph.initializer}
+        for node in graph.node:
+            kind = str(node.op_type) if node.domain in standard else f"{node.domain}.{node.op_type}"
+            inputs, outputs = list(map(str, node.input)), list(map(str, node.output))
+            attributes = {str(item.name): attribute(item) for item in node.attribute}
+            name = str(node.name or outputs[0])
+            model.operators.append(Operator(name, kind, inputs, outputs, attributes))
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        raise damaged_model(path, _KIND, error) from None
+    for value in graph.input:
+        if value.name not in model.constants:
+            dims = tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            model.inputs[str(value.name)] = dims or None
+    model.outputs = [str(value.name) for value in graph.output]
+    return model
+
+
+def _load_external(tensor: Any, path: Path, files: list[Path]) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    folder = path.absolute().parent.resolve()
+    file = (folder / entries.get("location", "")).resolve()
+    if not file.is_relative_to(folder):
+        raise InputError(
+            path,
+            f'keeps the weights "{tensor.name}" outside its own folder, at {entries["location"]}',
+            "save the model again with its external data beside it",
+        )
+    try:
+        size = file.stat().st_size
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if not file.is_file() or not 0 <= offset <= offset + length <= size <= MAX_MODEL_BYTES:
+            raise InputError(
+                file,
+                f'does not hold the weights "{tensor.name}", or is over {MAX_MODEL_BYTES:,} bytes',
+                "copy the model's external data file again",
+            )
+        with file.open("rb") as stream:
+            stream.seek(offset)
+            tensor.raw_data = stream.read(length)
+    except OSError as error:
+        raise unreadable(file, error) from None
+    tensor.ClearField("data_location")
+    if file not in files:
+        files.append(file)
