@@ -1,7 +1,7 @@
 """Export timm's ResNet-18 and MobileNetV2 with PyTorch's own exporter.
 
-    pip install torch timm onnx onnxscript
-    python benchmarks/export_timm.py MODELS_FOLDER
+pip install torch timm onnx onnxscript
+python benchmarks/export_timm.py MODELS_FOLDER
 """
 
 import sys

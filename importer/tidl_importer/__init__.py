@@ -1,0 +1,45 @@
+"""Import trained networks into TIDL 1.x binaries, and check them. See docs/python.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tidl_importer.analysis.comparison import compare
+    from tidl_importer.analysis.evaluation import evaluate
+    from tidl_importer.checking import check_model
+    from tidl_importer.demo import write_demo
+    from tidl_importer.pipeline import import_model
+    from tidl_importer.preparation import UnsupportedModelError
+    from tidl_importer.report import write_report
+    from tidl_importer.simulation import simulate
+    from tidl_importer.viewing import view_net
+    from tidl_proto.errors import InputError
+    from tidl_sim.machine import Machine
+    from tidl_sim.ranges import History
+
+__all__ = [
+    "History", "InputError", "Machine", "UnsupportedModelError", "check_model", "compare",
+    "evaluate", "import_model", "simulate", "view_net", "write_demo", "write_report",
+]  # fmt: skip
+
+# Loaded on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "History": "tidl_sim.ranges",
+    "InputError": "tidl_proto.errors",
+    "Machine": "tidl_sim.machine",
+    "UnsupportedModelError": "tidl_importer.preparation",
+    "check_model": "tidl_importer.checking",
+    "compare": "tidl_importer.analysis.comparison",
+    "evaluate": "tidl_importer.analysis.evaluation",
+    "import_model": "tidl_importer.pipeline",
+    "simulate": "tidl_importer.simulation",
+    "view_net": "tidl_importer.viewing",
+    "write_demo": "tidl_importer.demo",
+    "write_report": "tidl_importer.report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -8,13 +8,18 @@ from tidl_proto.manifest import Manifest, beside, damaged_manifest, digest, read
 from tidl_sim.machine import Machine
 
 
-def load_binaries(net: Path, params: Path, notes: list[str] | None = None) -> tuple[Machine, Manifest | None]:
+def load_binaries(
+    net: Path, params: Path, notes: list[str] | None = None
+) -> tuple[Machine, Manifest | None]:
     """A pair that the JSON shows to be mixed is an error or, given `notes`, a note."""
     data = read_bytes(net), read_bytes(params)
     machine, manifest = Machine.from_bytes(*data, (net, params)), read_manifest(net)
     if manifest is None:
         return machine, None
-    same_net, same_params = digest(data[0]) == manifest.net_sha256, digest(data[1]) == manifest.params_sha256
+    same_net, same_params = (
+        digest(data[0]) == manifest.net_sha256,
+        digest(data[1]) == manifest.params_sha256,
+    )
     if same_net != same_params:
         error = InputError(
             params if same_net else net,

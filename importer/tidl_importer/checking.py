@@ -7,7 +7,7 @@ from typing import Any
 
 from tidl_importer.frontends import ModelType
 from tidl_importer.preparation import Prepared, prepare
-from tidl_importer.results import rewrites_json, violations_json
+from tidl_importer.results import rewrites_json
 from tidl_importer.settings import KEYS, Settings
 from tidl_importer.viewing import NetView
 from tidl_proto.config import Config, Overrides, Setting
@@ -31,7 +31,7 @@ class CheckResult:
         prepared = self.prepared
         return {
             "ok": self.ok,
-            "violations": violations_json(prepared.violations),
+            "violations": [violation.to_json() for violation in prepared.violations],
             "cut": prepared.cut and prepared.cut.names,
             "rewrites": rewrites_json(prepared),
             "assumptions": prepared.assumptions if self.view else [],

@@ -24,7 +24,11 @@ from tidl_sim.machine import Machine
 
 
 def manifest_of(
-    prepared: Prepared, quantised: Quantised, machine: Machine, binaries: tuple[bytes, bytes], paths: tuple[Path, Path]
+    prepared: Prepared,
+    quantised: Quantised,
+    machine: Machine,
+    binaries: tuple[bytes, bytes],
+    paths: tuple[Path, Path],
 ) -> m.Manifest:
     lowered = prepared.lowered
     blank = [np.zeros((1, *tensor.shape), np.uint8) for tensor in machine.inputs]
@@ -33,10 +37,18 @@ def manifest_of(
     for index, name in enumerate(prepared.names):
         nodes = lowered.nodes_of(index)
         ids = [lowered.tensor[node].data_id for node in nodes]
-        tensors = [_tensor_info(i, qs[i], quantised.encodings[n]) for i, n in zip(ids, nodes, strict=True)]
+        tensors = [
+            _tensor_info(i, qs[i], quantised.encodings[n]) for i, n in zip(ids, nodes, strict=True)
+        ]
         sources = dict.fromkeys(source.layer for node in nodes for source in node.sources)
         layers.append(m.LayerInfo(name, list(sources), tensors))
-    starts = dict(zip((t.data_id for t in machine.outputs), np.cumsum([0, *(t.size for t in machine.outputs)]).tolist(), strict=False))
+    starts = dict(
+        zip(
+            (t.data_id for t in machine.outputs),
+            np.cumsum([0, *(t.size for t in machine.outputs)]).tolist(),
+            strict=False,
+        )
+    )
     outputs = [
         _output_info(output, tensor, starts[tensor.data_id], qs[tensor.data_id])
         for output in prepared.legal.outputs
@@ -49,7 +61,8 @@ def manifest_of(
     return m.Manifest(
         m.FORMAT,
         m.VERSION,
-        *map(m.digest, binaries),
+        m.digest(binaries[0]),
+        m.digest(binaries[1]),
         relative(paths[1], paths[0]),
         inputs,
         sorted(outputs, key=lambda info: info.byte_offset),
@@ -73,15 +86,21 @@ def relative(path: Path, to_file: Path) -> str:
     return Path(os.path.relpath(os.path.abspath(path), os.path.abspath(to_file.parent))).as_posix()
 
 
-def inference_config(manifest: m.Manifest, contract: Contract, first: Descriptor, net: Path, frames: int) -> bytes:
+def inference_config(
+    manifest: m.Manifest, contract: Contract, first: Descriptor, net: Path, frames: int
+) -> bytes:
     comments = ["For tidl-api and `tidl simulate`. Paths start from this file's folder."]
     for info in manifest.inputs:
         comments += [f"Input {info.name}", *(f"  {line}" for line in info.description)]
     comments += [f"Output {info.name}: {info.description}" for info in manifest.outputs]
     preset = matching_preset(contract)
     if preset is None:
-        comments.append("None of tidl-api's preProcTypes prepares images this way; feed raw frames.")
-    comments.append("The three zeros freeze the ranges. tidl-api's default, 20/5/0, loses accuracy.")
+        comments.append(
+            "None of tidl-api's preProcTypes prepares images this way; feed raw frames."
+        )
+    comments.append(
+        "The three zeros freeze the ranges. tidl-api's default, 20/5/0, loses accuracy."
+    )
     return encode_config(
         comments,
         {
@@ -103,11 +122,17 @@ def inference_config(manifest: m.Manifest, contract: Contract, first: Descriptor
 
 def matching_preset(contract: Contract) -> int | None:
     def sizes(geometry: Geometry | None) -> object:
-        return geometry and (geometry.resize or contract.shape[1:], geometry.keep_aspect, geometry.fraction)
+        return geometry and (
+            geometry.resize or contract.shape[1:],
+            geometry.keep_aspect,
+            geometry.fraction,
+        )
 
     for number in TIDL_API_PRESETS:
         preset = PRESETS[number]
-        alike = preset.order == contract.order and sizes(preset.geometry) == sizes(contract.geometry)
+        alike = preset.order == contract.order and sizes(preset.geometry) == sizes(
+            contract.geometry
+        )
         alike &= contract.shape[0] == 3 and contract.signed == bool(preset.mean)
         if alike and (contract.subtracted == np.reshape(preset.mean or 0, (-1, 1, 1))).all():
             return number
@@ -117,8 +142,15 @@ def matching_preset(contract: Contract) -> int | None:
 def contract_of(info: m.InputInfo, tensor: Descriptor, net: Path) -> Contract:
     """Enough of an imported contract to turn pictures into bytes."""
     fits = info.shape[1:] == [tensor.height, tensor.width] and info.shape[0] in (1, tensor.channels)
-    resizes = len(info.resize) in (0, 2) and all(a <= b <= 1 << 15 for a, b in zip(info.shape[1:], info.resize, strict=False))
-    if not fits or not resizes or len(info.subtract) not in (1, info.shape[0]) or not 0 < info.centre_fraction <= 1:
+    resizes = len(info.resize) in (0, 2) and all(
+        a <= b <= 1 << 15 for a, b in zip(info.shape[1:], info.resize, strict=False)
+    )
+    if (
+        not fits
+        or not resizes
+        or len(info.subtract) not in (1, info.shape[0])
+        or not 0 < info.centre_fraction <= 1
+    ):
         raise m.damaged_manifest(m.beside(net), f'the input "{info.name}" does not fit the net')
     shape = (info.shape[0], tensor.height, tensor.width)
     mean = np.reshape(info.subtract, (-1, 1, 1))
@@ -126,11 +158,21 @@ def contract_of(info: m.InputInfo, tensor: Descriptor, net: Path) -> Contract:
         path = net.parent / Path(info.subtract_file).name
         mean = np.frombuffer(read_bytes(path), np.uint8)
         if mean.size != np.prod(shape):
-            raise InputError(path, f"is not a {describe(shape)} mean image", "import the model again")
+            raise InputError(
+                path, f"is not a {describe(shape)} mean image", "import the model again"
+            )
         mean = mean.reshape(shape)
     resize = (info.resize[0], info.resize[1]) if info.resize else None
     geometry = Geometry(resize, info.keep_aspect, info.centre_fraction, info.spares_exact_size)
-    return Contract(info.name, shape, bool(tensor.signed), tensor.q, info.colour_order, geometry, mean.astype(np.float64))
+    return Contract(
+        info.name,
+        shape,
+        bool(tensor.signed),
+        tensor.q,
+        info.colour_order,
+        geometry,
+        mean.astype(np.float64),
+    )
 
 
 def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.InputInfo:
@@ -157,7 +199,11 @@ def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.Inp
 def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.OutputInfo:
     node, shape = output.node, output.node.shape
     kind = "int8" if tensor.signed else "uint8"
-    layout = f"{node.size:,} x {kind}" if node.size == node.channels else f"{describe(shape)} {kind} (channels x height x width)"
+    layout = (
+        f"{node.size:,} x {kind}"
+        if node.size == node.channels
+        else f"{describe(shape)} {kind} (channels x height x width)"
+    )
     meaning = f"value = byte x 255 / {q}"
     if isinstance(node.op, ops.Softmax):
         meaning = "probability = byte / 255"
@@ -173,8 +219,19 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
             steps.append(f"transpose {list(op.order)} to {describe(shape)}")
         elif [n for n in before if n > 1] != [n for n in shape if n > 1] or len(output.view) > 1:
             steps.append(f"reshape to {describe(shape)}")
-    text = f"{layout}; {meaning}" + f"; for the model's own layout, {', '.join(steps)}" * bool(steps)
-    return m.OutputInfo(output.name, tensor.data_id, start, list(tensor.shape), bool(tensor.signed), q, [int(n) for n in shape], text)
+    text = f"{layout}; {meaning}" + f"; for the model's own layout, {', '.join(steps)}" * bool(
+        steps
+    )
+    return m.OutputInfo(
+        output.name,
+        tensor.data_id,
+        start,
+        list(tensor.shape),
+        bool(tensor.signed),
+        q,
+        [int(n) for n in shape],
+        text,
+    )
 
 
 def _tensor_info(data_id: int, q: int, encoding: Encoding) -> m.TensorInfo:

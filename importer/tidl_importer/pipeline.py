@@ -32,12 +32,18 @@ class Built:
     pairing: Pairing
 
 
-def import_model(config: Path | str, overrides: Overrides | None = None, progress: Progress = silent) -> ImportResult:
+def import_model(
+    config: Path | str, overrides: Overrides | None = None, progress: Progress = silent
+) -> ImportResult:
     """Import as a convert.txt says. Binaries that fail their check go to tempDir/rejected."""
     settings = Settings.read(config, overrides)
     destination = Destination.of(settings.config)
     prepared, entries = prepare_with_samples(settings, progress)
-    inputs = [settings.config.file, settings.config.required_path("sampleInData"), *prepared.model.files]
+    inputs = [
+        settings.config.file,
+        settings.config.required_path("sampleInData"),
+        *prepared.model.files,
+    ]
     inputs += [entry.path for entry in entries]
     destination.check(inputs)
     with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
@@ -46,7 +52,7 @@ def import_model(config: Path | str, overrides: Overrides | None = None, progres
         if not measurement.matches:
             destination = destination.rejected()
         files = write_import(destination, built.binaries, built.pairing, samples, inputs, progress)
-        warnings = prepared.warnings + samples.warnings + cautions(measurement, len(samples))
+        warnings = prepared.warnings + samples.warnings + cautions(measurement)
         inexact = inexact_rewrites(prepared, samples)
     return ImportResult(built.quantised, measurement, len(samples), files, inexact, warnings)
 
@@ -62,20 +68,28 @@ def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepar
     return prepared, entries
 
 
-def build(prepared: Prepared, samples: FrameStore, destination: Destination, progress: Progress) -> Built:
+def build(
+    prepared: Prepared, samples: FrameStore, destination: Destination, progress: Progress
+) -> Built:
     """Quantise, then load the simulator from the bytes, so that the bytes are what is checked."""
     settings, frames = prepared.settings, (samples.data, len(samples))
     if settings.ti_method:
-        quantised = plain.quantise(prepared.lowered, *frames, settings.round_add, settings.bits, progress)
+        quantised = plain.quantise(
+            prepared.lowered, *frames, settings.round_add, settings.bits, progress
+        )
     else:
-        quantised = accurate.quantise(prepared.lowered, *frames, settings.steps, settings.bits, progress)
+        quantised = accurate.quantise(
+            prepared.lowered, *frames, settings.steps, settings.bits, progress
+        )
     binaries = encode_net(quantised.net), encode_params(quantised.params, quantised.net)
     machine = Machine.from_bytes(*binaries, destination.binaries)
     manifest = manifest_of(prepared, quantised, machine, binaries, destination.binaries)
     return Built(quantised, binaries, Pairing(prepared, machine, manifest))
 
 
-def verify(pairing: Pairing, samples: FrameStore, progress: Progress, detailed: bool = False) -> Measurement:
+def verify(
+    pairing: Pairing, samples: FrameStore, progress: Progress, detailed: bool = False
+) -> Measurement:
     frames = measured_frames(pairing, len(samples))
     batches = map(samples.batch, in_batches(frames, pairing.machine.batch_size))
     with progress("Comparing with the float model", len(frames)) as advance:

@@ -18,16 +18,22 @@ from tidl_importer.target.cores import assign_cores
 from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
 from tidl_importer.target.limits import Violation, violations
 from tidl_importer.target.lowering import Lowered, lower
-from tidl_proto.net import Layout, LayerType
+from tidl_proto.errors import InputError
+from tidl_proto.net import LayerType, Layout
 from tidl_sim.assumptions import assumptions_of
 
 
-class UnsupportedModelError(Exception):
+class UnsupportedModelError(InputError):
     """The model does not fit the device."""
 
-    def __init__(self, found: list[Violation], cut: Cut | None) -> None:
+    def __init__(self, model: object, found: list[Violation], cut: Cut | None) -> None:
+        lines = ["does not fit the device", *map(str, found), *([cut.advice] if cut else [])]
+        super().__init__(model, "\n".join(lines))
         self.violations, self.cut = found, cut
-        super().__init__("\n".join([*map(str, found), *([cut.advice] if cut else [])]))
+
+    def to_json(self) -> dict[str, object]:
+        found = [violation.to_json() for violation in self.violations]
+        return super().to_json() | {"violations": found, "cut": self.cut and self.cut.names}
 
 
 @dataclass
@@ -45,10 +51,12 @@ class Prepared:
     @cached_property
     def lowered(self) -> Lowered:
         if self.violations:
-            raise UnsupportedModelError(self.violations, self.cut)
+            raise UnsupportedModelError(self.settings.model, self.violations, self.cut)
         settings = self.settings
         lowered = lower(self.legal, self.contracts[0].q, settings.bits, settings.layout)
-        self.warnings += assign_cores(lowered.net, lowered.densities(), _names(lowered), settings.config)
+        self.warnings += assign_cores(
+            lowered.net, lowered.densities(), _names(lowered), settings.config
+        )
         return lowered
 
     @cached_property
@@ -65,7 +73,11 @@ class Prepared:
         def check(graph: Graph) -> list[Violation]:
             return violations(legalise(graph, _options(self.settings))[0])
 
-        return advise_cut(self.model, self.original, self.violations, check) if self.violations else None
+        return (
+            advise_cut(self.model, self.original, self.violations, check)
+            if self.violations
+            else None
+        )
 
     @property
     def left_for_host(self) -> list[Source]:
@@ -82,12 +94,22 @@ class Prepared:
 def prepare(settings: Settings, raw: bool | None = None) -> Prepared:
     """`raw` says whether the samples are raw frames; None leaves pre-processing out."""
     config = settings.config
-    model = load_model(settings.model, settings.weights, settings.model_type, settings.size, config.path("inMeanFile"))
+    model = load_model(
+        settings.model,
+        settings.weights,
+        settings.model_type,
+        settings.size,
+        config.path("inMeanFile"),
+    )
     graph, key = model.graph, "outDataNamesList"
     if key in config.settings and (names := config.names(key, model.tensors)):
         graph = model.cut(names, config.settings[key].place)
     for node in graph.nodes:
-        if isinstance(node.op, ops.HostOnly) and node.op.fault and not isinstance(node.op.fault, RefusalError):
+        if (
+            isinstance(node.op, ops.HostOnly)
+            and node.op.fault
+            and not isinstance(node.op.fault, RefusalError)
+        ):
             raise node.op.fault
     warnings = [*config.notes, *model.warnings]
     contracts = [
@@ -99,7 +121,9 @@ def prepare(settings: Settings, raw: bool | None = None) -> Prepared:
     fed, rewrites = _fed_with_bytes(graph, contracts, model.batch)
     legal, log = legalise(fed, _options(settings))
     warnings = list(dict.fromkeys(warnings))
-    return Prepared(settings, model, graph, contracts, legal, rewrites + log, violations(legal), warnings)
+    return Prepared(
+        settings, model, graph, contracts, legal, rewrites + log, violations(legal), warnings
+    )
 
 
 def some_of(names: list[str], shown: int = 3) -> str:
@@ -111,7 +135,9 @@ def _options(settings: Settings) -> Options:
     return Options(settings.fold_batch_norm, settings.layout is Layout.CURRENT)
 
 
-def _fed_with_bytes(graph: Graph, contracts: list[Contract], batch: int) -> tuple[Graph, list[Rewrite]]:
+def _fed_with_bytes(
+    graph: Graph, contracts: list[Contract], batch: int
+) -> tuple[Graph, list[Rewrite]]:
     """A copy that takes the board's bytes, and whose nodes each know the original's."""
     by_input, log = dict(zip(graph.inputs, contracts, strict=True)), []
 
@@ -123,7 +149,9 @@ def _fed_with_bytes(graph: Graph, contracts: list[Contract], batch: int) -> tupl
         if batch > 1:
             log.append(Rewrite(f"batch of {batch} made 1", source))
         if contract.has_mean_image and not contract.signed:
-            log.append(Rewrite("mean image replaced by each channel's average", source, exact=False))
+            log.append(
+                Rewrite("mean image replaced by each channel's average", source, exact=False)
+            )
         scale = contract.scale.ravel()
         affine = ops.Affine.of(old.channels, scale, contract.net_shift * scale)
         if affine.only_activates:

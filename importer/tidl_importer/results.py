@@ -7,7 +7,6 @@ from typing import Any
 from tidl_importer.analysis.measure import Measurement
 from tidl_importer.preparation import Prepared
 from tidl_importer.quantise.fit import Quantised
-from tidl_importer.target.limits import Violation
 from tidl_importer.viewing import NetView
 from tidl_proto.manifest import Manifest
 
@@ -70,20 +69,11 @@ class ImportResult:
 
 def rewrites_json(prepared: Prepared) -> list[dict[str, Any]]:
     return [
-        {"layer": r.source.layer, "line": r.source.place.line, "rewrite": r.summary, "exact": r.exact}
-        for r in prepared.rewrites
-    ]
-
-
-def violations_json(found: list[Violation]) -> list[dict[str, Any]]:
-    return [
         {
-            "file": v.source.place.file,
-            "line": v.source.place.line,
-            "layer": v.source.layer,
-            "found": v.found,
-            "rule": v.rule,
-            "hint": v.hint,
+            "layer": r.source.layer,
+            "line": r.source.place.line,
+            "rewrite": r.summary,
+            "exact": r.exact,
         }
-        for v in found
+        for r in prepared.rewrites
     ]

@@ -19,23 +19,41 @@ KEYS = (
     Key("modelType", "from the extension", "0 Caffe, 1 TensorFlow, 2 ONNX, 3 TFLite"),
     Key("outputNetFile", "required", "where net.bin goes"),
     Key("outputParamsFile", "required", "where params.bin goes"),
-    Key("outputNetLayout", "current", "`older` writes the 483,364-byte file of TDA2x and tidl-api 1.2"),
+    Key(
+        "outputNetLayout",
+        "current",
+        "`older` writes the 483,364-byte file of TDA2x and tidl-api 1.2",
+    ),
     Key("outDataNamesList", "the model's outputs", "tensors or layers at which to end the net"),
     Key("inWidth", "the model's", "the input's width"),
     Key("inHeight", "the model's", "the input's height"),
     Key("inNumChannels", "the model's", "the input's channels"),
-    Key("inElementType", "see below", "0 unsigned pixels; 1 signed, after the host subtracts the mean"),
+    Key(
+        "inElementType",
+        "see below",
+        "0 unsigned pixels; 1 signed, after the host subtracts the mean",
+    ),
     Key("inQuantFactor", "255", "the input's Q: the model sees byte x 255 / Q"),
-    Key("inMean", "recorded, or 0", "subtracted from each pixel: one value, or one for each channel"),
+    Key(
+        "inMean", "recorded, or 0", "subtracted from each pixel: one value, or one for each channel"
+    ),
     Key("inMeanFile", "recorded", "a `mean.binaryproto` to subtract"),
     Key("inScale", "recorded, or 1", "multiplies each pixel after the mean; `1/255` is accepted"),
     Key("inDataFormat", "BGR for Caffe, or RGB", "the order of the colour planes: 0 BGR, 1 RGB"),
     Key("preProcType", "none", "one of TI's presets, 0 to 6 or 256; other keys override its parts"),
     Key("resizeWidth", "the input's", "images are resized to this, then cropped in the centre"),
     Key("resizeHeight", "resizeWidth", "as resizeWidth"),
-    Key("inResizeType", "0", "0 resizes exactly; 1 keeps the aspect ratio and fits the shorter side"),
-    Key("sampleInData", "required", "raw frames, an image, a video, a folder, a glob or a list file"),
-    Key("rawSampleInData", "from the extension", "1 for raw planar frames; `.y`, `.raw` and `.bin` are"),
+    Key(
+        "inResizeType", "0", "0 resizes exactly; 1 keeps the aspect ratio and fits the shorter side"
+    ),
+    Key(
+        "sampleInData", "required", "raw frames, an image, a video, a folder, a glob or a list file"
+    ),
+    Key(
+        "rawSampleInData",
+        "from the extension",
+        "1 for raw planar frames; `.y`, `.raw` and `.bin` are",
+    ),
     Key("numSampleInData", "all", "use the first N frames; from a video, N spread evenly"),
     Key("sampleFrameRate", "every frame", "frames a second to take from a video"),
     Key("sampleCrops", "0", "random crops to add for each image"),
@@ -83,11 +101,17 @@ class Settings:
         model_type = ModelType.of(model) if kind is None else ModelType(kind)
         if ModelType.of(model) not in (ModelType.CAFFE, model_type):
             expected = ModelType.of(model)
-            raise config.error("modelType", f"is {kind}, but the model is a {model.suffix} file", f"set it to {int(expected)}, or remove it")
+            raise config.error(
+                "modelType",
+                f"is {kind}, but the model is a {model.suffix} file",
+                f"set it to {int(expected)}, or remove it",
+            )
         if config.integer_or("quantizationStyle", 1, 0, 1) != 1:
             raise config.error("quantizationStyle", "is 0", "TI's runtime supports only 1")
         if config.flag("randParams"):
-            raise config.error("randParams", "asks for random weights", "remove it; `tidl check` needs no weights")
+            raise config.error(
+                "randParams", "asks for random weights", "remove it; `tidl check` needs no weights"
+            )
         older = config.choice("outputNetLayout", {"current": 0, "older": 1})
         ti_method = bool(config.choice("quantMethod", {"accurate": 0, "ti": 1}))
         round_add = config.integer_or("quantRoundAdd", 50, 0, 100)
@@ -122,5 +146,7 @@ def _skipped_steps(config: Config) -> set[Step]:
     names = [name.lower() for name in config.items("quantSkipSteps")]
     for name in names:
         if name not in known:
-            raise config.error("quantSkipSteps", f"names {excerpt(name)}", f"give any of {', '.join(known)}")
+            raise config.error(
+                "quantSkipSteps", f"names {excerpt(name)}", f"give any of {', '.join(known)}"
+            )
     return {known[name] for name in names}

@@ -72,7 +72,9 @@ class SimulationResult:
         }
 
 
-def simulate(config: Path | str, overrides: Overrides | None = None, progress: Progress = silent) -> list[SimulationResult]:
+def simulate(
+    config: Path | str, overrides: Overrides | None = None, progress: Progress = silent
+) -> list[SimulationResult]:
     """One result for a config, or one for each config of a list file."""
     paths = inference.configs_in(Path(config))
     return [_simulate(Config.read(path, inference.ALL_KEYS, overrides), progress) for path in paths]
@@ -94,7 +96,9 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
         config.integer_or("quantMargin", BOARD_DEFAULT.margin, 0, 1000),
     )
     result = SimulationResult(config.file, history, machine.outputs, notes=config.notes)
-    with Outputs([config.file, net_path, params_path, source, *(e.path for e in entries)]) as outputs:
+    with Outputs(
+        [config.file, net_path, params_path, source, *(e.path for e in entries)]
+    ) as outputs:
         if config.flag("updateNetWithStats"):
             calibrate(machine.net, machine.params, _batches(reader, entries, machine))
             machine = Machine(machine.net, machine.params, net_path)
@@ -102,30 +106,47 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
                 outputs.write(path, encode_net(machine.net))
                 result.files.append(path)
         for index in machine.uncalibrated():
-            raise InputError(net_path, f"was never calibrated: record {index} has no range", "import it again with samples, or set updateNetWithStats = 1")
+            raise InputError(
+                net_path,
+                f"was never calibrated: record {index} has no range",
+                "import it again with samples, or set updateNetWithStats = 1",
+            )
         with progress("Simulating", limit or reader.count(entries)) as advance:
             _run(config, machine, _batches(reader, entries, machine), outputs, result, advance)
     result.notes += reader.notes
     return result
 
 
-def _run(config: Config, machine: Machine, batches: Iterator[list[Array]], outputs: Outputs, result: SimulationResult, advance: Advance) -> None:
+def _run(
+    config: Config,
+    machine: Machine,
+    batches: Iterator[list[Array]],
+    outputs: Outputs,
+    result: SimulationResult,
+    advance: Advance,
+) -> None:
     out_path, with_q = config.path("outData"), bool(config.flag("writeQ"))
     expected, stream = None, None
     if config.flag("compareRef"):
-        expected, result.mismatches = np.frombuffer(read_bytes(config.required_path("outData")), np.uint8), 0
+        expected, result.mismatches = (
+            np.frombuffer(read_bytes(config.required_path("outData")), np.uint8),
+            0,
+        )
     elif out_path and config.flag("writeOutput") is not False:
         stream = outputs.open(out_path)
         result.files.append(out_path)
     detects = any(record.type == LayerType.DetectionOutput for record in machine.net.records)
-    classifies = [t.size for t in machine.outputs] == [max(machine.outputs[0].shape)] and not detects
+    classifies = [t.size for t in machine.outputs] == [
+        max(machine.outputs[0].shape)
+    ] and not detects
     for run in machine.stream(batches, result.history):
         data, first = run.output_bytes(with_q), run.outputs[0]
         if stream:
             stream.write(data)
         if expected is not None and result.mismatches is not None:
             shared, expected = expected[: len(data)], expected[len(data) :]
-            result.mismatches += len(data) - np.count_nonzero(np.frombuffer(data, np.uint8)[: len(shared)] == shared)
+            same = np.frombuffer(data, np.uint8)[: len(shared)] == shared
+            result.mismatches += len(data) - int(same.sum())
         if classifies and first.data[0].size > 1:
             result.classes += first.data.reshape(len(first.q), -1).argmax(axis=1).tolist()
             result.confidences += first.data.max(axis=(1, 2, 3)).tolist()
@@ -152,10 +173,15 @@ def _batches(reader: Reader, entries: list[Entry], machine: Machine) -> Iterator
         ]
 
 
-def _contracts(config: Config, machine: Machine, manifest: Manifest | None, raw: bool) -> list[Contract]:
+def _contracts(
+    config: Config, machine: Machine, manifest: Manifest | None, raw: bool
+) -> list[Contract]:
     preset, net_path = read_preset(config), config.required_path("netBinFile")
     if manifest and not raw:
-        imported = [contract_of(*pair, net_path) for pair in zip(manifest.inputs, machine.inputs, strict=True)]
+        imported = [
+            contract_of(*pair, net_path)
+            for pair in zip(manifest.inputs, machine.inputs, strict=True)
+        ]
         if preset is None or config.integer("preProcType") == matching_preset(imported[0]):
             return imported
     preset, contracts = preset or PRESETS[0], []
@@ -165,10 +191,22 @@ def _contracts(config: Config, machine: Machine, manifest: Manifest | None, raw:
         if not raw:
             subtracts = bool(preset.mean) and (tensor.signed or not preset.scale)
             if subtracts != tensor.signed or (subtracts and len(preset.mean) not in (1, shape[0])):
-                raise config.error("preProcType", f"does not suit this net's {'signed' if tensor.signed else 'unsigned'} input", "1, 2 and 5 subtract a mean, for signed inputs; 0, 3 and 4 do not")
+                raise config.error(
+                    "preProcType",
+                    f"does not suit this net's {'signed' if tensor.signed else 'unsigned'} input",
+                    "1, 2 and 5 subtract a mean, for signed inputs; 0, 3 and 4 do not",
+                )
             geometry = choose_geometry(config, preset, shape, Geometry())
             mean = np.reshape(preset.mean if tensor.signed else 0.0, (-1, 1, 1))
-            contract = Contract(contract.name, shape, contract.signed, tensor.q, preset.order or "RGB", geometry, mean)
+            contract = Contract(
+                contract.name,
+                shape,
+                contract.signed,
+                tensor.q,
+                preset.order or "RGB",
+                geometry,
+                mean,
+            )
         contracts.append(contract)
     return contracts
 
@@ -184,11 +222,15 @@ def _check_against_net(config: Config, machine: Machine) -> None:
             raise config.error(key, f"is supported only as {usual}", "remove it")
     groups = {record.group for record in records if record.type != LayerType.Data}
     if config.flag("runFullNet") is False and groups != {config.integer_or("layersGroupId", 1)}:
-        raise config.error("runFullNet", "asks for one group of the net, and only the whole can run", "set it to 1")
+        raise config.error(
+            "runFullNet", "asks for one group of the net, and only the whole can run", "set it to 1"
+        )
     key = "layerIndex2LayerGroupId"
     if text := config.text(key):
         if re.sub(_GROUP_PAIR, "", text).replace(",", "").split() not in (["{", "}"], ["{}"]):
             raise config.error(key, "cannot be read", "write it as { {12, 2}, {13, 2} }")
         for index, _ in re.findall(_GROUP_PAIR, text):
             if int(index) >= len(records):
-                raise config.error(key, f"names record {index}, and the net has {len(records)}", "count from 0")
+                raise config.error(
+                    key, f"names record {index}, and the net has {len(records)}", "count from 0"
+                )

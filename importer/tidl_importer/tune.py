@@ -1,3 +1,5 @@
 import os
-def T(name, default):
+
+
+def T(name: str, default: float) -> float:
     return float(os.environ.get("T_" + name, default))

@@ -24,7 +24,7 @@ class NetView:
     notes: list[str] = field(default_factory=list)
 
     def q(self, index: int) -> int | None:
-        """Only an input's Q is in the file. The others follow from a run, which the JSON records."""
+        """Only an input's Q is in net.bin. The JSON records the others."""
         tensors = self.manifest.layers[index].tensors if self.manifest else []
         outputs = self.net.records[index].outputs
         return tensors[0].q if tensors else outputs[0].q or None if outputs else None
@@ -39,7 +39,12 @@ class NetView:
                 "group": record.group,
                 "inputs": [tensor.data_id for tensor in record.inputs],
                 "outputs": [
-                    {"data_id": t.data_id, "shape": t.shape, "signed": bool(t.signed), "range": t.range}
+                    {
+                        "data_id": t.data_id,
+                        "shape": t.shape,
+                        "signed": bool(t.signed),
+                        "range": t.range,
+                    }
                     for t in record.outputs
                 ],
                 "q": self.q(index),
@@ -83,7 +88,9 @@ def view_net(path: Path | str, params: Path | str | None = None) -> NetView:
     else:
         notes.append("without --params, the estimate takes no weight to be zero")
     names = [layer.name for layer in manifest.layers] if manifest else [""] * len(net.records)
-    return NetView(net, names, cost.estimate(net, densities), manifest, Path(params) if params else None, notes)
+    return NetView(
+        net, names, cost.estimate(net, densities), manifest, Path(params) if params else None, notes
+    )
 
 
 def details(record: Record) -> list[str]:
@@ -92,7 +99,9 @@ def details(record: Record) -> list[str]:
     if isinstance(p, rp.ConvParameters):
         words.append(f"{p.kernel_w}x{p.kernel_h}" + f"/{p.stride_w}" * (p.stride_w > 1))
         words += [f"dilation {p.dilation_w}"] * (p.dilation_w > 1)
-        words += ["depthwise" if p.groups == p.in_channels else f"{p.groups} groups"] * (p.groups > 1)
+        words += ["depthwise" if p.groups == p.in_channels else f"{p.groups} groups"] * (
+            p.groups > 1
+        )
         words += ["dense"] * (p.kernel_type == rp.KernelType.DENSE)
     elif isinstance(p, rp.PoolParameters):
         window = f"{p.kernel_w}x{p.kernel_h}/{p.stride_w}" if p.kernel_w else "global"

@@ -45,7 +45,12 @@ class Destination:
 
 
 def write_import(
-    to: Destination, binaries: tuple[bytes, bytes], pairing: Pairing, samples: FrameStore, inputs: list[Path], progress: Progress
+    to: Destination,
+    binaries: tuple[bytes, bytes],
+    pairing: Pairing,
+    samples: FrameStore,
+    inputs: list[Path],
+    progress: Progress,
 ) -> dict[str, Path]:
     machine, contract = pairing.machine, pairing.prepared.contracts[0]
     assert pairing.manifest
@@ -53,7 +58,10 @@ def write_import(
     manifest = replace(
         pairing.manifest,
         params_file=relative(to.params, to.net),
-        inputs=[replace(i, subtract_file=i.subtract_file and mean_file.name) for i in pairing.manifest.inputs],
+        inputs=[
+            replace(i, subtract_file=i.subtract_file and mean_file.name)
+            for i in pairing.manifest.inputs
+        ],
     )
     example = pairing.device_inputs(samples.batch(range(min(len(samples), MAX_EXAMPLE_FRAMES))))
     frames = np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in example], axis=1)
@@ -98,7 +106,10 @@ def write_board_traces(outputs: Outputs, prefix: str, machine: Machine, run: Run
         for tensor in record.outputs:
             result, name = run.tensors[tensor.data_id], f"{prefix}{trace_stem(tensor)}.bin"
             outputs.write(Path(name), result.data[-1].tobytes())
-            outputs.write(Path(f"{name}.info"), info_text(result.q[-1], *_range_used(run, index, tensor.range)))
+            outputs.write(
+                Path(f"{name}.info"),
+                info_text(result.q[-1], *_range_used(run, index, tensor.range)),
+            )
 
 
 def _range_used(run: Run, index: int, stored: tuple[int, int]) -> tuple[int, int]:

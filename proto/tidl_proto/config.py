@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from lark import Lark, Token, UnexpectedInput
+from lark import Lark, Token, Tree, UnexpectedInput
 
 from tidl_proto.errors import InputError, Place, excerpt, nearest
 from tidl_proto.files import read_text, typed_path
@@ -104,7 +104,9 @@ class Config:
         return [
             name
             for quoted, bare in _ITEM.findall(self.settings[key].text)
-            for name in ([quoted] if quoted in known else (quoted or bare).replace(",", " ").split())
+            for name in (
+                [quoted] if quoted in known else (quoted or bare).replace(",", " ").split()
+            )
         ]
 
     def integers(self, key: str, low: int = 0, high: int = INT32_MAX) -> list[int]:
@@ -112,7 +114,9 @@ class Config:
         for item in self.items(key):
             match = _INTEGER.fullmatch(item)
             if not match or not low <= int(match[1]) <= high:
-                raise self.error(key, f"is {excerpt(item)}", f"give a whole number, {low} to {high}")
+                raise self.error(
+                    key, f"is {excerpt(item)}", f"give a whole number, {low} to {high}"
+                )
             values.append(int(match[1]))
         return values
 
@@ -183,6 +187,7 @@ def _parse(text: str, file: str) -> Iterator[tuple[str, Setting]]:
             "write one `key = value` on each line, and start comments with #",
         ) from None
     for setting in tree.children:
+        assert isinstance(setting, Tree)
         key, *value = setting.children
         assert isinstance(key, Token)
         yield str(key), Setting(str(value[0]).strip() if value else "", Place(file, key.line or 0))

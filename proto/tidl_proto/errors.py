@@ -22,6 +22,9 @@ class InputError(Exception):
         super().__init__(f"{where}: {cause}" + (f"\n  hint: {hint}" if hint else ""))
         self.where, self.cause, self.hint = str(where), cause, hint
 
+    def to_json(self) -> dict[str, object]:
+        return {"where": self.where, "cause": self.cause, "hint": self.hint}
+
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` most resembles, whatever the letter case."""

@@ -23,12 +23,18 @@ KEYS = (
     Key("quantHistoryParam1", "20", "percent that a range moves after each of the first 10 frames"),
     Key("quantHistoryParam2", "5", "percent that it moves after each later frame"),
     Key("quantMargin", "0", "percent by which ranges are widened"),
-    Key("enableTrace", "false", "writes the last frame's `trace_dump_*.bin` and `.info`, as tidl-api"),
+    Key(
+        "enableTrace",
+        "false",
+        "writes the last frame's `trace_dump_*.bin` and `.info`, as tidl-api",
+    ),
     Key("traceDumpBaseName", "none", "writes the last frame's `.y` traces, as TI's simulator"),
     Key("writeOutput", "1", "0 does not write outData"),
     Key("writeQ", "0", "1 adds each output's Q after each frame"),
     Key("compareRef", "0", "1 compares with outData instead of writing it; a difference exits 1"),
-    Key("updateNetWithStats", "0", "1 sets the ranges from these frames first, as TI's calibration"),
+    Key(
+        "updateNetWithStats", "0", "1 sets the ranges from these frames first, as TI's calibration"
+    ),
     Key("outputNetBinFile", "none", "gets the net with those ranges"),
     Key("layerIndex2LayerGroupId", "none", "checked; groups do not change the arithmetic"),
     Key("layersGroupId", "1", "with `runFullNet = 0`, must be the net's only group"),
@@ -62,7 +68,9 @@ def configs_in(path: Path) -> list[Path]:
         if match[1] == "1":
             config = typed_path(match[2].partition(" #")[0].strip().strip('"'))
             nearby = path.parent / config
-            configs.append(nearby if os.path.exists(nearby) and not os.path.exists(config) else config)
+            configs.append(
+                nearby if os.path.exists(nearby) and not os.path.exists(config) else config
+            )
     if not configs:
         raise InputError(path, "lists no config to run", "start a line with 1, then its path")
     return configs

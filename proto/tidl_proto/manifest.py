@@ -109,7 +109,9 @@ def read_manifest(net: Path) -> Manifest | None:
     try:
         content = json.loads(read_text(path, MAX_LIST_BYTES))
     except (ValueError, RecursionError) as error:
-        raise damaged_manifest(Place(str(path), getattr(error, "lineno", 0)), "it is not JSON") from None
+        raise damaged_manifest(
+            Place(str(path), getattr(error, "lineno", 0)), "it is not JSON"
+        ) from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise damaged_manifest(path, f'its "format" is not "{FORMAT}"')
     if content.get("version") != VERSION:

@@ -1,5 +1,6 @@
 """net.bin, in both of TI's layouts. Uses no numpy, so that the viewer starts quickly."""
 
+import builtins
 import struct
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
@@ -116,7 +117,7 @@ class Record:
     weight_bits: int = 0
     stride_offset_method: int = 0
 
-    def parameters_as(self, kind: "type[P]") -> P:
+    def parameters_as(self, kind: builtins.type[P]) -> P:
         assert isinstance(self.parameters, kind)
         return self.parameters
 

@@ -86,10 +86,12 @@ class Outputs:
             stream.close()
         old = {target: _sibling(target, "old") for target in self._staged if target.exists()}
         try:
-            for self._current, aside in old.items():
-                os.replace(self._current, aside)
-            for self._current, staged in reversed(self._staged.items()):
-                os.replace(staged, self._current)
+            for target, aside in old.items():
+                self._current = target
+                os.replace(target, aside)
+            for target, staged in reversed(self._staged.items()):
+                self._current = target
+                os.replace(staged, target)
         except BaseException:
             for target, staged in self._staged.items():
                 if not staged.exists():

@@ -30,7 +30,9 @@ def _types(net: Net) -> list[np.dtype[Any]]:
 
 
 def decode_params(data: bytes, net: Net, where: object = "params.bin") -> list[RecordParams]:
-    sections = [list(zip(section_lengths(record), _types(net), strict=True)) for record in net.records]
+    sections = [
+        list(zip(section_lengths(record), _types(net), strict=True)) for record in net.records
+    ]
     check_params_size(data, net, where)
     params, offset = [], 0
     for section in sections:

@@ -22,7 +22,9 @@ def section_lengths(record: Record) -> tuple[int, int, int, int]:
 
 def stored_bytes(net: Net, record: Record) -> int:
     weights, biases, slopes, priors = section_lengths(record)
-    return weights * net.weight_bytes + biases * net.bias_bytes + slopes * net.slope_bytes + 4 * priors
+    return (
+        weights * net.weight_bytes + biases * net.bias_bytes + slopes * net.slope_bytes + 4 * priors
+    )
 
 
 def check_params_size(data: bytes, net: Net, where: object) -> None:

@@ -48,7 +48,11 @@ def _read(tflite: Any, data: bytes) -> OperatorModel:
         names[index] = name = f"{name}#{index}" if name in taken else name
         taken.add(name)
         _read_tensor(name, tensor, file.Buffers(tensor.Buffer()), data, model)
-    option_names = {n: name for name, n in vars(tflite.BuiltinOptions).items() if name[0] != "_"}
+    options = {
+        number: getattr(tflite, name)
+        for name, number in vars(tflite.BuiltinOptions).items()
+        if name.endswith("Options") and hasattr(tflite, name)
+    }
     for index in range(graph.OperatorsLength()):
         operator = graph.Operators(index)
         code = file.OperatorCodes(operator.OpcodeIndex())
@@ -58,9 +62,8 @@ def _read(tflite: Any, data: bytes) -> OperatorModel:
         if kind == "CUSTOM":
             kind = code.CustomCode().decode(errors="replace")
             attributes["custom"] = _vector(operator.CustomOptionsAsNumpy()).tobytes()
-        elif table := operator.BuiltinOptions():
-            if options := getattr(tflite, option_names.get(operator.BuiltinOptionsType(), ""), None):
-                attributes = _options(options(), table)
+        elif (table := operator.BuiltinOptions()) and operator.BuiltinOptionsType() in options:
+            attributes = _options(options[operator.BuiltinOptionsType()](), table)
         inputs = [names[i] for i in _vector(operator.InputsAsNumpy())]
         outputs = [names[i] for i in _vector(operator.OutputsAsNumpy())]
         model.operators.append(Operator(outputs[0], kind, inputs, outputs, attributes))
@@ -76,7 +79,10 @@ def _read_tensor(name: str, tensor: Any, buffer: Any, data: bytes, model: Operat
     if tensor.Type() not in _TYPES or tensor.Sparsity():
         return
     dtype, shape = np.dtype(_TYPES[tensor.Type()]), _vector(tensor.ShapeAsNumpy())
-    stored = _vector(buffer.DataAsNumpy()).tobytes() or data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    stored = (
+        _vector(buffer.DataAsNumpy()).tobytes()
+        or data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    )
     quantisation = tensor.Quantization()
     scale = _vector(quantisation.ScaleAsNumpy() if quantisation and dtype.kind in "iu" else 0)
     zero = _vector(quantisation.ZeroPointAsNumpy()) if scale.size else scale

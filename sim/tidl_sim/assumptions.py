@@ -58,9 +58,7 @@ ASSUMPTIONS = (
         "it is Caffe's transposed convolution, rescaled as a convolution is",
         lambda _, r: r.type == LayerType.Deconv2D,
     ),
-    Assumption(
-        "ArgMax", "the first largest channel wins", lambda _, r: r.type == LayerType.ArgMax
-    ),
+    Assumption("ArgMax", "the first largest channel wins", lambda _, r: r.type == LayerType.ArgMax),
     Assumption(
         "DetectionOutput",
         "it is SSD decoding of the real values, with the softmax inside",

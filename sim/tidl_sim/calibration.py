@@ -16,7 +16,9 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
     """Set each range in `net` to the mean, over the frames, of the range that a frame reaches."""
     for record in net.records:  # what a layer falls back on while nothing reaches it
         if (weights_q := record.parameters.named().get("weights_q")) is not None:
-            record.outputs[0] = record.outputs[0].with_range(0, int(weights_q) * top(record.outputs[0].signed) // 256 + 1)
+            record.outputs[0] = record.outputs[0].with_range(
+                0, int(weights_q) * top(record.outputs[0].signed) // 256 + 1
+            )
         elif record.type == LayerType.EltWise or record.parameters.named().get("pool_type"):
             record.outputs[0] = record.outputs[0].with_range(0, 1 << 16)
     machine = Machine(net, params)
@@ -31,7 +33,12 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
     for sums, count in parallel.ordered_map(real_ranges, batches):
         total, frames = total + sums, frames + count
     # A range is in its accumulator's units, which depend on the ranges before it.
-    tensors = {t.data_id: Tensor(np.zeros((1, *t.shape), np.int8 if t.signed else np.uint8), np.array([t.q])) for t in net.inputs}
+    tensors = {
+        t.data_id: Tensor(
+            np.zeros((1, *t.shape), np.int8 if t.signed else np.uint8), np.array([t.q])
+        )
+        for t in net.inputs
+    }
     wanted = dict(zip(rescaling, total / frames, strict=True))
     for index, kernel in machine.kernels.items():
         record, given = kernel.record, {}

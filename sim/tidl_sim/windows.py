@@ -112,7 +112,14 @@ def window_view(x: Array, window: Window, dtype: Any, fill: Any = 0) -> Array:
     return as_strided(
         source,
         (*source.shape[:-3], *output, *window.kernel, source.shape[-1]),
-        (*outer, down * stride_h, across * stride_w, down * dilation_h, across * dilation_w, channel),
+        (
+            *outer,
+            down * stride_h,
+            across * stride_w,
+            down * dilation_h,
+            across * dilation_w,
+            channel,
+        ),
         writeable=False,
     )
 

@@ -6,22 +6,19 @@ from tidl_importer.analysis.tally import Difference
 from tidl_importer.ir import ops
 from tidl_importer.preparation import Prepared, some_of
 from tidl_importer.quantise.ties import is_head
-from tidl_importer.samples.store import FEW_FRAMES, FrameStore
+from tidl_importer.samples.store import FrameStore
 
 _IMPLAUSIBLE_LOGITS = 500
 _INEXACT_FRAMES = 8
 
 
-def cautions(measurement: Measurement, frames: int) -> list[str]:
+def cautions(measurement: Measurement) -> list[str]:
     found = []
-    if frames < FEW_FRAMES:
-        found.append(
-            f"calibrated on only {frames} frame{'s' * (frames > 1)}; more would help: give 50 to"
-            " 100 varied frames like those that the board will see"
-        )
     layers = [x for x in measurement.layers.values() if x.is_measured and not is_head(x.link.node)]
     if dead := [x.link.name for x in layers if not x.accumulated.reference_energy]:
-        found.append(f"dead (zero) on every frame compared, so the range is a guess: {some_of(dead)}")
+        found.append(
+            f"dead (zero) on every frame compared, so the range is a guess: {some_of(dead)}"
+        )
     for score in measurement.scores:
         softmax = isinstance(score.node.op, ops.Softmax)
         if isinstance(score, Classes) and softmax and score.widest_logits > _IMPLAUSIBLE_LOGITS:
@@ -44,7 +41,10 @@ def inexact_rewrites(prepared: Prepared, samples: FrameStore) -> list[str]:
     differences = [Difference() for _ in prepared.legal.outputs]
     for frame in range(0, len(samples), -(-len(samples) // _INEXACT_FRAMES)):
         batch = samples.batch([frame])
-        results = prepared.legal.run(*batch.data), prepared.original.run(*batch.exact(prepared.contracts))
+        results = (
+            prepared.legal.run(*batch.data),
+            prepared.original.run(*batch.exact(prepared.contracts)),
+        )
         for difference, own, truth in zip(differences, *results, strict=True):
             difference.add(Difference.of(own, truth))
     return [

@@ -57,7 +57,9 @@ def evaluate(
     reader = Reader(pairing.prepared.contracts, len(known) if known else None)
     total = reader.count(entries)
     if known is not None and total not in (None, len(known)):
-        raise InputError(labels, f"holds {len(known):,} labels for {total:,} frames", "give one for each frame")
+        raise InputError(
+            labels, f"holds {len(known):,} labels for {total:,} frames", "give one for each frame"
+        )
     scores = scores_for(pairing)
     classes = [score.node.size for score in scores if isinstance(score, Classes)]
     if data.is_dir() and known is None and classes:
@@ -70,12 +72,19 @@ def evaluate(
 
 
 def score_batches(
-    pairing: Pairing, scores: list[Score], batches: Iterable[Batch], history: History, cores: int, advance: Advance
+    pairing: Pairing,
+    scores: list[Score],
+    batches: Iterable[Batch],
+    history: History,
+    cores: int,
+    advance: Advance,
 ) -> int:
     needed = {node for score in scores for node in score.needs}
     kept = {pairing.links[node].tensor.data_id for node in needed | {s.node for s in scores}}
 
-    def in_float(batch: Batch, run: Run) -> tuple[Mapping[int, Tensor], Mapping[Node, Array], list[int | None]]:
+    def in_float(
+        batch: Batch, run: Run
+    ) -> tuple[Mapping[int, Tensor], Mapping[Node, Array], list[int | None]]:
         return {i: run.tensors[i] for i in kept}, pairing.references(batch, needed), batch.labels
 
     frames = 0
@@ -87,7 +96,9 @@ def score_batches(
     return frames
 
 
-def _labelled(frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object) -> Iterator[Frame]:
+def _labelled(
+    frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object
+) -> Iterator[Frame]:
     for index, frame in enumerate(frames):
         label = frame.label if labels is None else labels[index]
         if label is not None and classes and not 0 <= label < classes:

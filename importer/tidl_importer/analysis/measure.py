@@ -51,7 +51,9 @@ class Measurement:
 
     def end_quality(self, node: Node) -> float:
         """In dB. Logits are as good as the probabilities that they give, if those are better."""
-        classes = (s for s in self.scores if isinstance(s, Classes) and s.logits is node is not s.node)
+        classes = (
+            s for s in self.scores if isinstance(s, Classes) and s.logits is node is not s.node
+        )
         own = self.layers[node].accumulated.varying_sqnr
         return max([own, *(score.probabilities.varying_sqnr for score in classes)])
 
@@ -101,13 +103,17 @@ class Measurement:
             score.add(tensors, floats, batch.labels)
         for node, layer in self.layers.items():
             if not is_head(node):
-                layer.usage.add(tensors[layer.link.tensor.data_id].data, layer.link.encoding.floored)
+                layer.usage.add(
+                    tensors[layer.link.tensor.data_id].data, layer.link.encoding.floored
+                )
             if node in differences:
                 layer.accumulated.add(differences[node][0])
                 layer.alone.add(differences[node][1])
 
 
-_Found = tuple[Batch, Mapping[int, Tensor], dict[Node, Array], dict[Node, tuple[Difference, Difference]]]
+_Found = tuple[
+    Batch, Mapping[int, Tensor], dict[Node, Array], dict[Node, tuple[Difference, Difference]]
+]
 
 
 def measured_frames(pairing: Pairing, total: int) -> list[int]:
@@ -117,7 +123,9 @@ def measured_frames(pairing: Pairing, total: int) -> list[int]:
     return [index * total // count for index in range(count)]
 
 
-def measure(pairing: Pairing, batches: Iterable[Batch], detailed: bool, advance: Advance) -> Measurement:
+def measure(
+    pairing: Pairing, batches: Iterable[Batch], detailed: bool, advance: Advance
+) -> Measurement:
     result = Measurement.empty(pairing)
 
     def compare(batch: Batch, run: Run) -> _Found:

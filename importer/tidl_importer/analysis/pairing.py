@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.preparation import Prepared
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.ties import is_head
+from tidl_importer.quantise.ties import real_ends
 from tidl_importer.samples.reading import Batch
 from tidl_proto.errors import InputError
 from tidl_proto.manifest import Manifest, TensorInfo, damaged_manifest
@@ -55,30 +54,33 @@ class Pairing:
     def __init__(self, prepared: Prepared, machine: Machine, manifest: Manifest | None) -> None:
         self.prepared, self.machine, self.manifest = prepared, machine, manifest
         lowered, net = prepared.lowered, machine.net
-        stored = {t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors}
+        stored = {
+            t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors
+        }
         self.links: dict[Node, Link] = {}
         for own, index in _matching_records(lowered.net, net):
-            for node, tensor in zip(lowered.nodes_of(own), net.records[index].outputs, strict=False):
+            for node, tensor in zip(
+                lowered.nodes_of(own), net.records[index].outputs, strict=False
+            ):
                 if node in prepared.legal.users:
                     encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
                     name = node.name if isinstance(node.op, ops.Slice) else prepared.names[own]
                     self.links[node] = Link(index, name, tensor, node, encoding)
+        self.ends = real_ends(prepared.legal)
         needed = [*prepared.legal.inputs, *self.ends, *prepared.legal.output_nodes]
-        if len(net.inputs) != len(prepared.legal.inputs) or any(n not in self.links for n in needed):
+        if len(net.inputs) != len(prepared.legal.inputs) or any(
+            n not in self.links for n in needed
+        ):
             raise InputError(
                 machine.name,
                 f"does not have the inputs and outputs of {prepared.settings.model}",
                 "import the model again",
             )
 
-    @cached_property
-    def ends(self) -> list[Node]:
-        """The last tensors that hold real values: the outputs, or what a head is given."""
-        nodes = (output.node for output in self.prepared.legal.outputs)
-        return list(dict.fromkeys(x for n in nodes for x in (n.inputs if is_head(n) else [n])))
-
     def device_inputs(self, batch: Batch) -> list[Array]:
-        return [node.op.run(x) for node, x in zip(self.prepared.legal.inputs, batch.data, strict=True)]
+        return [
+            node.op.run(x) for node, x in zip(self.prepared.legal.inputs, batch.data, strict=True)
+        ]
 
     def references(self, batch: Batch, wanted: set[Node]) -> dict[Node, Array]:
         """The untouched model's values for these nodes; the legalised one's where it has none."""
@@ -98,11 +100,11 @@ class Pairing:
 
 
 def _matching_records(first: Net, second: Net) -> list[tuple[int, int]]:
-    signatures = (
+    own, other = (
         [(record.type, *(tensor.shape for tensor in record.outputs)) for record in net.records]
         for net in (first, second)
     )
-    blocks = SequenceMatcher(None, *signatures, autojunk=False).get_matching_blocks()
+    blocks = SequenceMatcher(None, own, other, autojunk=False).get_matching_blocks()
     return [(block.a + i, block.b + i) for block in blocks for i in range(block.size)]
 
 
@@ -112,6 +114,9 @@ def _encoding(node: Node, stored: TensorInfo | None, where: object) -> Encoding:
         return plain
     if {len(stored.gain), len(stored.offset)} - {0, node.channels} or 0 in stored.gain:
         raise damaged_manifest(where, f"its JSON has the wrong gains for tensor {stored.data_id}")
-    gain, offset = (np.array(own) if own else usual for own, usual in ((stored.gain, plain.gain), (stored.offset, plain.offset)))
+    gain, offset = (
+        np.array(own) if own else usual
+        for own, usual in ((stored.gain, plain.gain), (stored.offset, plain.offset))
+    )
     flat = len(node.shape) == 1
     return Encoding(gain, offset, stored.centred and flat, stored.floored and flat)

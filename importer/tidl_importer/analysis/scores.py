@@ -25,7 +25,12 @@ class Score(ABC):
         self.needs = {self.node}
 
     @abstractmethod
-    def add(self, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array], labels: Sequence[int | None]) -> None: ...
+    def add(
+        self,
+        tensors: Mapping[int, Tensor],
+        floats: Mapping[Node, Array],
+        labels: Sequence[int | None],
+    ) -> None: ...
 
     @abstractmethod
     def figures(self) -> Figures: ...
@@ -33,7 +38,9 @@ class Score(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
-    def _pair(self, node: Node, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array]) -> tuple[Array, Array]:
+    def _pair(
+        self, node: Node, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array]
+    ) -> tuple[Array, Array]:
         values = self.links[node].decode(tensors)
         return values, floats[node].reshape(values.shape)
 
@@ -50,10 +57,15 @@ class Classes(Score):
         self.probabilities, self.values = Difference(), Difference()
         self.widest_logits = 0.0
 
-    def add(self, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array], labels: Sequence[int | None]) -> None:
+    def add(
+        self,
+        tensors: Mapping[int, Tensor],
+        floats: Mapping[Node, Array],
+        labels: Sequence[int | None],
+    ) -> None:
         own, truth = (x.reshape(len(x), -1) for x in self._pair(self.logits, tensors, floats))
         self.frames += len(own)
-        self.flips += np.count_nonzero(own.argmax(axis=1) != truth.argmax(axis=1))
+        self.flips += int(np.count_nonzero(own.argmax(axis=1) != truth.argmax(axis=1)))
         self.probabilities.add(Difference.of(*(np.sqrt(softmax(x, 1)) for x in (own, truth))))
         self.values.add(Difference.of(own, truth))
         self.widest_logits = max(self.widest_logits, float(np.ptp(truth, axis=1).max()))
@@ -62,14 +74,19 @@ class Classes(Score):
         self.labelled += len(known)
         # Top-1 is taken from the bytes that an application reads.
         seen = self.links[self.node].decode(tensors).reshape(own.shape)
-        for key, values, count in zip(self.right, (truth, seen, truth, own), (1, 1, 5, 5), strict=True):
-            self.right[key] += np.count_nonzero(np.argsort(-values[known], kind="stable")[:, :count] == wanted)
+        for key, values, count in zip(
+            self.right, (truth, seen, truth, own), (1, 1, 5, 5), strict=True
+        ):
+            best = np.argsort(-values[known], kind="stable")[:, :count]
+            self.right[key] += int(np.count_nonzero(best == wanted))
 
     def figures(self) -> Figures:
         found: Figures = {"kind": "classes", "flips": self.flips / self.frames}
         if self.logits is self.node:
             found["sqnr_db"] = self.values.sqnr
-        return found | {key: right / self.labelled for key, right in self.right.items() if self.labelled}
+        return found | {
+            key: right / self.labelled for key, right in self.right.items() if self.labelled
+        }
 
     def describe(self) -> str:
         agreed = self.frames - self.flips
@@ -88,13 +105,18 @@ class Values(Score):
         self.difference, self.places, self.agreed = Difference(), 0, 0
         self.is_argmax = isinstance(self.node.op, ops.ArgMax)
 
-    def add(self, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array], labels: Sequence[int | None]) -> None:
+    def add(
+        self,
+        tensors: Mapping[int, Tensor],
+        floats: Mapping[Node, Array],
+        labels: Sequence[int | None],
+    ) -> None:
         own, truth = self._pair(self.node, tensors, floats)
         self.difference.add(Difference.of(own, truth))
         if self.is_argmax or 1 < self.node.channels <= _MAX_SEGMENT_CLASSES:
             same = own == truth if self.is_argmax else own.argmax(axis=1) == truth.argmax(axis=1)
             self.places += same.size
-            self.agreed += np.count_nonzero(same)
+            self.agreed += int(np.count_nonzero(same))
 
     def figures(self) -> Figures:
         found: Figures = {"kind": "segments" if self.is_argmax else "values"}
@@ -107,7 +129,10 @@ class Values(Score):
         share = f"{self.agreed / max(self.places, 1):.2%} of pixels"
         if self.is_argmax:
             return f"the float model's class on {share}"
-        return f"SQNR {self.difference.sqnr:.1f} dB" + f", the same largest channel on {share}" * bool(self.places)
+        return (
+            f"SQNR {self.difference.sqnr:.1f} dB"
+            + f", the same largest channel on {share}" * bool(self.places)
+        )
 
 
 class Boxes(Score):
@@ -118,7 +143,12 @@ class Boxes(Score):
         self.boxes = self.found = self.extra = 0
         self.overlap_sum, self.least_overlap = 0.0, 1.0
 
-    def add(self, tensors: Mapping[int, Tensor], floats: Mapping[Node, Array], labels: Sequence[int | None]) -> None:
+    def add(
+        self,
+        tensors: Mapping[int, Tensor],
+        floats: Mapping[Node, Array],
+        labels: Sequence[int | None],
+    ) -> None:
         for own, truth in zip(*self._pair(self.node, tensors, floats), strict=True):
             overlaps = best_overlaps(truth, own)
             self.boxes += len(overlaps)
@@ -128,12 +158,23 @@ class Boxes(Score):
             self.extra += sum(value < SAME_BOX for value in best_overlaps(own, truth))
 
     def figures(self) -> Figures:
-        found: Figures = {"kind": "boxes", "float_boxes": self.boxes, "found": self.found, "extra": self.extra}
-        overlaps = {"mean_iou": self.overlap_sum / max(self.boxes, 1), "least_iou": self.least_overlap}
+        found: Figures = {
+            "kind": "boxes",
+            "float_boxes": self.boxes,
+            "found": self.found,
+            "extra": self.extra,
+        }
+        overlaps = {
+            "mean_iou": self.overlap_sum / max(self.boxes, 1),
+            "least_iou": self.least_overlap,
+        }
         return found | (overlaps if self.boxes else {})
 
     def describe(self) -> str:
-        text = f"finds {self.found:,} of the float model's {self.boxes:,} boxes that score {CONFIDENT} or more"
+        text = (
+            f"finds {self.found:,} of the float model's {self.boxes:,} boxes that score"
+            f" {CONFIDENT} or more"
+        )
         mean = f", mean IoU {self.overlap_sum / self.boxes:.3f}" if self.boxes else ""
         return f"{text}{mean}; {self.extra:,} extra"
 

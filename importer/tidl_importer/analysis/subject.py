@@ -25,12 +25,19 @@ class Subject:
 
 
 @contextmanager
-def open_subject(config: Path | str, overrides: Overrides | None, progress: Progress) -> Iterator[Subject]:
+def open_subject(
+    config: Path | str, overrides: Overrides | None, progress: Progress
+) -> Iterator[Subject]:
     """If the binaries have not been written, they are made in memory."""
     settings = Settings.read(config, overrides)
-    destination, notes = Destination.of(settings.config), []
+    destination = Destination.of(settings.config)
+    notes: list[str] = []
     prepared, entries = prepare_with_samples(settings, progress)
-    inputs = [settings.config.file, settings.config.required_path("sampleInData"), *prepared.model.files]
+    inputs = [
+        settings.config.file,
+        settings.config.required_path("sampleInData"),
+        *prepared.model.files,
+    ]
     inputs += [*destination.binaries, *(entry.path for entry in entries)]
     with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
         if destination.net.exists():

@@ -26,11 +26,15 @@ class Difference:
         """With `step`, what a byte is worth, it also counts the bytes that are equal."""
         with np.errstate(all="ignore"):
             error = np.subtract(values, reference, dtype=np.float32)
-            result = cls(error.size, float(reference.sum()), *map(_energy, (reference, values, error)))
+            energies = _energy(reference), _energy(values), _energy(error)
+            result = cls(error.size, float(reference.sum()), *energies)
             if step is not None:
                 np.abs(error, out=error)
                 error /= step
-                result.equal, result.largest = np.count_nonzero(error <= 0.5), float(error.max())
+                result.equal, result.largest = (
+                    int(np.count_nonzero(error <= 0.5)),
+                    float(error.max()),
+                )
         return result
 
     def add(self, other: "Difference") -> None:
@@ -47,7 +51,10 @@ class Difference:
     def varying_sqnr(self) -> float:
         """As `sqnr`, giving no credit for a constant level."""
         varying = self.reference_energy - self.reference_sum**2 / max(self.count, 1)
-        return _decibels(max(varying, 1e-2 * self.reference_energy) if self.count > 1 else self.reference_energy, self.error_energy)
+        return _decibels(
+            max(varying, 1e-2 * self.reference_energy) if self.count > 1 else self.reference_energy,
+            self.error_energy,
+        )
 
     @property
     def cosine(self) -> float:
@@ -72,8 +79,8 @@ class Usage:
         signed = data.dtype == np.int8
         low, high = int(data.min()), int(data.max())
         self.count += data.size
-        self.at_limit += np.count_nonzero(data == top(signed)) if high == top(signed) else 0
-        self.at_limit += np.count_nonzero(data == -128) if low == -128 and not floored else 0
+        self.at_limit += int(np.count_nonzero(data == top(signed))) if high == top(signed) else 0
+        self.at_limit += int(np.count_nonzero(data == -128)) if low == -128 and not floored else 0
         self.range_used = max(self.range_used, min(max(-low, high) / top(signed), 1))
 
     @property

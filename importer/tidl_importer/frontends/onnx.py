@@ -1,6 +1,7 @@
 """The ONNX front end."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -60,9 +61,14 @@ def _conv(c: Call) -> Value:
 def _conv_transpose(c: Call) -> Value:
     weights, groups = floats(c.constant(1)), c.get("group", 1)
     c.get("kernel_shape")
-    window, size = _window(c, list(weights.shape[2:])), layers.map_size(c, c.value(), CHANNELS_FIRST)
+    window, size = (
+        _window(c, list(weights.shape[2:])),
+        layers.map_size(c, c.value(), CHANNELS_FIRST),
+    )
     extra, automatic = np.array(c.get("output_padding", [0, 0])), c.get("auto_pad", "NOTSET")
-    output = c.get("output_shape", np.multiply(size, window.stride) if "SAME" in automatic else None)
+    output = c.get(
+        "output_shape", np.multiply(size, window.stride) if "SAME" in automatic else None
+    )
     if output is not None:
         total = window.reach(size) + extra - output[-2:]
         before = (total + (automatic != "SAME_UPPER")).clip(0) // 2
@@ -104,7 +110,9 @@ def _batch_norm(c: Call) -> Operand:
 def _clip(c: Call) -> Operand:
     low = float(c.constant(1).item()) if c.has(1) else c.get("min", -np.inf)
     high = float(c.constant(2).item()) if c.has(2) else c.get("max", np.inf)
-    return arithmetic.clip(c, c.operand(), -np.inf if low < -3e38 else low, np.inf if high > 3e38 else high)
+    return arithmetic.clip(
+        c, c.operand(), -np.inf if low < -3e38 else low, np.inf if high > 3e38 else high
+    )
 
 
 def _hard_sigmoid(c: Call) -> Operand:
@@ -132,12 +140,18 @@ def _argmax(c: Call) -> Operand:
 
 def _reduce(c: Call, kind: str) -> Operand:
     axes, keep = _listed(c, 1, "axes"), c.get("keepdims", 1)
-    return c.operand() if c.get("noop_with_empty_axes") and not axes else layers.reduction(c, kind, axes, keep)
+    return (
+        c.operand()
+        if c.get("noop_with_empty_axes") and not axes
+        else layers.reduction(c, kind, axes, keep)
+    )
 
 
 def _reshape(c: Call) -> Operand:
     x, literal = c.operand(), c.get("allowzero")
-    dims = [x.shape[i] if n == 0 and not literal else n for i, n in enumerate(_listed(c, 1, "shape"))]
+    dims = [
+        x.shape[i] if n == 0 and not literal else n for i, n in enumerate(_listed(c, 1, "shape"))
+    ]
     return movement.reshape(c, x, dims)
 
 
@@ -166,7 +180,9 @@ def _resize(c: Call) -> Value:
     axes, scales = c.get("axes", list(range(x.ndim))), np.ones(x.ndim)
     given = c.optional(1 if legacy else 2)
     if c.has(3) and c.constant(3).size:
-        scales[axes] = c.constant(3) / np.take((c.batch if c.constant(3)[0] > 1 else 1, *x.shape[1:]), axes)
+        scales[axes] = c.constant(3) / np.take(
+            (c.batch if c.constant(3)[0] > 1 else 1, *x.shape[1:]), axes
+        )
     else:
         scales[axes] = c.get("scales") if given is None else given
     mode = c.get("mode", "nearest")
@@ -178,13 +194,15 @@ def _resize(c: Call) -> Value:
     if x.ndim != 4 or (scales[:2] != 1).any():
         raise c.refuse("resizes across the batch or the channels")
     c.check_size((x.shape * scales).tolist())
-    positions = [_positions(grid, n, scale) for n, scale in zip(x.shape[2:], scales[2:], strict=True)]
+    positions = [
+        _positions(grid, n, scale) for n, scale in zip(x.shape[2:], scales[2:], strict=True)
+    ]
     if mode == "nearest":
         positions = [_ROUNDINGS[rounding](np.round(axis, 6)) for axis in positions]
     return layers.on_map(c, ops.Resize(*positions), x, CHANNELS_FIRST)
 
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -227,7 +245,9 @@ def _expand(c: Call) -> Operand:
 def _cast(c: Call) -> Operand:
     c.get("saturate")
     kind = c.get("to")
-    return arithmetic.cast(c, np.dtype("f4" if kind in _FLOAT_TYPES else "?" if kind == _BOOL_TYPE else "i8"))
+    return arithmetic.cast(
+        c, np.dtype("f4" if kind in _FLOAT_TYPES else "?" if kind == _BOOL_TYPE else "i8")
+    )
 
 
 def _quantise(c: Call) -> Operand:
@@ -303,7 +323,8 @@ OPERATORS: dict[str, Translator] = {
     "Mul": arithmetic.folding("product"),
     "Neg": arithmetic.negate,
     "PRelu": lambda c: arithmetic.prelu(
-        c, c.constant(1).reshape(-1, *[1] * (c.operand().ndim - 2)) if c.opset < 7 else c.constant(1)
+        c,
+        c.constant(1).reshape(-1, *[1] * (c.operand().ndim - 2)) if c.opset < 7 else c.constant(1),
     ),
     "Pad": _pad,
     "Pow": arithmetic.folding("power"),

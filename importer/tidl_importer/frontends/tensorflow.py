@@ -62,13 +62,19 @@ def _spatial(c: Call, name: str, values: list[int] | None = None) -> list[int]:
 
 def _conv(c: Call) -> Result:
     weights = floats(c.constant(1))
-    window = layers.window_of(c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations"))
+    window = layers.window_of(
+        c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations")
+    )
     if c.get("padding") == "EXPLICIT":
         pads = c.get("explicit_paddings")
         before, after = (pair(_spatial(c, "", pads[side::2])) for side in (0, 1))
         window = replace(window, before=before, after=after)
     x = c.inputs[0]
-    groups = x.shape[1 if _layout(c) == CHANNELS_FIRST else 3] // weights.shape[2] if isinstance(x, Value) else 1
+    groups = (
+        x.shape[1 if _layout(c) == CHANNELS_FIRST else 3] // weights.shape[2]
+        if isinstance(x, Value)
+        else 1
+    )
     if c.source.kind != "Conv2D":
         groups, weights = weights.shape[2], weights.reshape(*window.kernel, 1, -1)
     op = ops.Conv(weights.transpose(3, 2, 0, 1), groups=max(groups, 1), window=window)
@@ -79,7 +85,9 @@ def _conv_transpose(c: Call) -> Value:
     weights = floats(c.constant(1))
     if c.get("padding") == "EXPLICIT":
         raise c.refuse("has explicit padding")
-    window = layers.window_of(c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations"))
+    window = layers.window_of(
+        c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations")
+    )
     op = ops.Deconv(weights.transpose(2, 3, 0, 1), window=window)
     output = _spatial(c, "", c.integers(0))
     return nhwc.deconvolve(c, op, c.value(2), output, c.get("padding") == "SAME", _layout(c))
@@ -101,7 +109,9 @@ def _bias_add(c: Call) -> Operand:
 def _batch_norm(c: Call) -> Operand:
     if c.get("is_training", True):
         raise c.refuse("is in training mode", "freeze the graph with is_training=False")
-    return arithmetic.batch_norm(c, 1 if _layout(c) == CHANNELS_FIRST else -1, c.get("epsilon", 1e-4))
+    return arithmetic.batch_norm(
+        c, 1 if _layout(c) == CHANNELS_FIRST else -1, c.get("epsilon", 1e-4)
+    )
 
 
 def _matmul(c: Call) -> Operand:
@@ -122,7 +132,9 @@ def _dequantise(c: Call) -> Array:
 
 
 def _fake_quantise(c: Call) -> Operand:
-    low, high = (c.constant(i).item() if c.has(i) else c.get(n) for i, n in ((1, "min"), (2, "max")))
+    low, high = (
+        c.constant(i).item() if c.has(i) else c.get(n) for i, n in ((1, "min"), (2, "max"))
+    )
     return arithmetic.clip(c, c.operand(), low, 6 if abs(high - 6) < 0.01 else high)
 
 

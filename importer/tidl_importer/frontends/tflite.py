@@ -8,7 +8,14 @@ import numpy as np
 
 from tidl_importer.frontends.model import InputSize, Model, Recorded
 from tidl_importer.frontends.operators import arithmetic, layers, movement, nhwc
-from tidl_importer.frontends.operators.call import CHANNELS_LAST, Call, Dilated, Operand, Result, Value
+from tidl_importer.frontends.operators.call import (
+    CHANNELS_LAST,
+    Call,
+    Dilated,
+    Operand,
+    Result,
+    Value,
+)
 from tidl_importer.frontends.operators.driver import Dialect, Translator, build
 from tidl_importer.ir import host_functions, ops
 from tidl_importer.ir.base import floats
@@ -84,7 +91,9 @@ def _fully_connected(c: Call) -> Operand:
 
 def _softmax(c: Call) -> Value:
     x, beta = c.value(), c.get("beta", 1)
-    return layers.softmax(c, x if beta == 1 else c.apply(ops.Affine.of(x.node.channels, beta), x), -1)
+    return layers.softmax(
+        c, x if beta == 1 else c.apply(ops.Affine.of(x.node.channels, beta), x), -1
+    )
 
 
 def _custom_options(c: Call, count: int) -> list[int]:
@@ -117,7 +126,9 @@ def _max_unpool(c: Call) -> Value:
     window, same = _custom_window(c)
     values, places = (c.arranged(c.value(index), CHANNELS_LAST) for index in (0, 1))
     size = pair(np.multiply(values.shape[1:], window.stride))
-    restore = partial(host_functions.unpool, window=window.same(size) if same else window, size=size)
+    restore = partial(
+        host_functions.unpool, window=window.same(size) if same else window, size=size
+    )
     op = ops.HostOnly("max unpooling", (values.channels, *size), restore)
     return Value(c.add(op, values, places), CHANNELS_LAST)
 
@@ -147,7 +158,9 @@ OPERATORS: dict[str, Translator] = {
     "MAX_POOL_2D": _fused(partial(_pool, average=False)),
     "MEAN": nhwc.reduce("mean"),
     "MINIMUM": arithmetic.folding("minimum"),
-    "MIRROR_PAD": lambda c: movement.pad(c, c.constant(1), "symmetric" if c.get("mode") else "reflect"),
+    "MIRROR_PAD": lambda c: movement.pad(
+        c, c.constant(1), "symmetric" if c.get("mode") else "reflect"
+    ),
     "MUL": _fused(arithmetic.folding("product")),
     "MaxPoolingWithArgmax2D": _max_pool_with_argmax,
     "MaxUnpooling2D": _max_unpool,

@@ -136,7 +136,9 @@ class Graph:
         new: dict[Node, Node] = {}
         for node in self.nodes:
             inputs = tuple(new[source] for source in node.inputs)
-            new[node] = change(node, node if inputs == node.inputs else replace(node, inputs=inputs))
+            new[node] = change(
+                node, node if inputs == node.inputs else replace(node, inputs=inputs)
+            )
             _ = new[node].signed
         outputs = (output._replace(node=new[output.node]) for output in self.outputs)
         return Graph.of(outputs, new.values())

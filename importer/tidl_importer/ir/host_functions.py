@@ -55,7 +55,7 @@ def window_argmax(x: Array, window: Window) -> Array:
 
 def unpool(values: Array, places: Array, window: Window, size: tuple[int, ...]) -> Array:
     """Put each value back where `window_argmax` found it, among zeros."""
-    frame, channel, row, column = np.indices(values.shape, sparse=True)
+    frame, channel, row, column = np.ix_(*map(np.arange, values.shape))
     down, across = np.divmod(places.astype(int), window.kernel[1])
     rows = row * window.stride[0] - window.before[0] + down
     columns = column * window.stride[1] - window.before[1] + across

@@ -55,7 +55,9 @@ class Weighted(Rescaled):
         biased = self.bias is not None or shift.any()
         return replace(
             self,
-            weights=self.weights if (scale == 1).all() else self.weights * scale.reshape(-1, 1, 1, 1),
+            weights=self.weights
+            if (scale == 1).all()
+            else self.weights * scale.reshape(-1, 1, 1, 1),
             bias=self.biases * scale + shift if biased else None,
         )
 

@@ -150,7 +150,9 @@ def split_outputs(node: Node, uses: Uses) -> Node | None:
     groups = _parts(op.groups, limit)
     sources = _slices(node.input, [slice(g.start * ins, g.stop * ins) for g in groups], uses)
     pieces = [
-        node.derive(f"out{g.start}", op.keeping(slice(g.start * outs, g.stop * outs), g.stop - g.start), x)
+        node.derive(
+            f"out{g.start}", op.keeping(slice(g.start * outs, g.stop * outs), g.stop - g.start), x
+        )
         for g, x in zip(groups, sources, strict=True)
     ]
     return node.becomes(ops.Concat(), *pieces)
@@ -163,7 +165,9 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
     if isinstance(op, ops.Conv):
         if op.inputs <= device.MAX_CHANNELS or op.pool:
             return None
-        sources = _slices(node.input, _parts(op.inputs, device.MAX_CHANNELS, device.DENSE_ALIGNMENT), uses)
+        sources = _slices(
+            node.input, _parts(op.inputs, device.MAX_CHANNELS, device.DENSE_ALIGNMENT), uses
+        )
     elif op.inputs <= device.MAX_DENSE_NODES:
         return None
     elif isinstance(node.input.op, ops.Concat):
@@ -174,7 +178,9 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
         parts = _parts(source.channels, device.MAX_DENSE_NODES // area, step)
         if area * step > device.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
             return None
-        sources = [x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, uses)]
+        sources = [
+            x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, uses)
+        ]
     else:
         return None
     blocks = np.split(op.weights, np.cumsum([x.channels for x in sources])[:-1], axis=1)

@@ -71,7 +71,8 @@ def square_kernel(node: Node, uses: Uses) -> Node | None:
 def centre_window(node: Node, uses: Uses) -> Node | None:
     if not _needs_shaping(node):
         return None
-    assert isinstance(op := node.op, ops.Conv)
+    op = node.op
+    assert isinstance(op, ops.Conv)
     same = op.window.same(node.input.shape[1:])
     if same.kernel != (7, 7) or same.stride != (2, 2) or same.dilation != (1, 1):
         return None
@@ -85,7 +86,8 @@ def even_out_padding(node: Node, uses: Uses) -> Node | None:
     """The last resorts: a kernel over 7x7, and then an oblong one."""
     if not _needs_shaping(node):
         return None
-    assert isinstance(op := node.op, ops.Conv)
+    op = node.op
+    assert isinstance(op, ops.Conv)
     lengths = range(1, device.MAX_SPAN + 1)
     kernels = [(9, 9), (8, 8), *sorted(product(lengths, lengths), key=max)]
     form = next(filter(None, (_form(op, node.input.shape, kernel) for kernel in kernels)), None)

@@ -49,7 +49,9 @@ def filter_with_edges(owner: Node, x: Node, rows: EdgeFilter, columns: EdgeFilte
         kernels.append(np.multiply.outer(np.eye(x.channels), np.outer(down, across)))
     kernel = pair(kernels[0].shape[2:])
     pad = (kernel[0] // 2, kernel[1] // 2)
-    conv = ops.Conv(floats(np.concatenate(kernels, axis=1)), window=Window(kernel, before=pad, after=pad))
+    conv = ops.Conv(
+        floats(np.concatenate(kernels, axis=1)), window=Window(kernel, before=pad, after=pad)
+    )
     joined = owner.derive("masked", ops.Concat(), *copies) if copies[1:] else x
     return owner.derive("edges", conv, joined)
 

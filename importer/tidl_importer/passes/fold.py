@@ -79,7 +79,9 @@ def hoist_affine(node: Node, uses: Uses) -> Node | None:
         table = np.stack([op.scale, op.biases, op.biases if op.slopes is None else op.slopes])
         if not (table[:, ends_in] == table[:, ends_in[:, :1]]).all():
             return None
-        return _reapplied(producer, node.derive("early", op.at_channels(ends_in[:, 0]), source), node)
+        return _reapplied(
+            producer, node.derive("early", op.at_channels(ends_in[:, 0]), source), node
+        )
     if not uses.only_one(producer):
         return None
     if isinstance(producer.op, ops.Concat) and producer.op.axis == 0 and op.slopes is None:
@@ -133,6 +135,28 @@ def fold_forward(node: Node, uses: Uses) -> Node | None:
     repeats = op.inputs // affine.channels
     scale, shift = affine.op.scale.repeat(repeats), affine.op.biases.repeat(repeats)
     return node.becomes(op.preceded_by(scale, shift), source)
+
+
+@rule("mean carried by a constant channel, so that no pixel is rounded or clipped")
+def mean_as_channel(node: Node, uses: Uses) -> Node | None:
+    """Pixels less their mean do not fit a byte, and a bias cannot follow a padded convolution's
+    zeros. A constant channel is padded as the pixels are, so its weights can.
+    """
+    if not isinstance(op := node.op, ops.Conv) or not isinstance(
+        affine := node.input.op, ops.Affine
+    ):
+        return None
+    pixels = node.input.input
+    if not isinstance(pixels.op, ops.Input) or pixels.signed or not affine.is_linear:
+        return None
+    fits = np.allclose(affine.biases, -128 * affine.scale)
+    if fits or op.groups > 1 or not uses.only_one(node.input) or not affine.biases.any():
+        return None
+    copy = ops.Conv.selecting(np.r_[np.arange(pixels.channels), -1], pixels.channels)
+    constant = replace(copy, bias=floats([*[0] * pixels.channels, 255]))
+    mean = (op.weights * op.at_inputs(affine.biases / 255)).sum(axis=1, keepdims=True)
+    weights = np.concatenate([op.weights * op.at_inputs(affine.scale), mean], axis=1)
+    return node.becomes(replace(op, weights=weights), node.input.derive("mean", constant, pixels))
 
 
 @rule("channel selection before it folded into its weights")

@@ -100,6 +100,7 @@ def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, li
     run([simplify.rectifier_as_affine, simplify.clip_as_affine])
     # Folding backward leaves an activation less to round, so it goes before folding forward.
     run([*_TIDY, *backward], [*_TIDY, *backward, fold.fold_forward, fold.fold_selection])
+    run([fold.mean_as_channel])
     run([*_TIDY, rearrange.convolution_as_dense], [*_TIDY, rearrange.dense_as_convolution])
     run([merges.flat_prelu_as_dense, merges.flat_affine_as_dense, merges.fold_sparse_dense])
     run(

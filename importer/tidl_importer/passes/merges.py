@@ -79,7 +79,9 @@ def flat_affine_as_dense(node: Node, uses: Uses) -> Node | None:
 @rule()
 def fold_sparse_dense(node: Node, uses: Uses) -> Node | None:
     """An InnerProduct with one weight in each column, as the rules above make, is folded away."""
-    if not isinstance(op := node.op, ops.Dense) or not isinstance(first := node.input.op, ops.Dense):
+    if not isinstance(op := node.op, ops.Dense) or not isinstance(
+        first := node.input.op, ops.Dense
+    ):
         return None
     if first.activation is not ops.Activation.NONE:
         return None

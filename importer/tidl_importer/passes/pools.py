@@ -39,7 +39,9 @@ def split_pool_stride(node: Node, uses: Uses) -> Node | None:
     if first == (1, 1):
         return None
     rest = Window((1, 1), pair(np.floor_divide(op.window.stride, first)))
-    window = replace(op.window, stride=first).giving(node.input.shape[1:], rest.reach(node.shape[1:]))
+    window = replace(op.window, stride=first).giving(
+        node.input.shape[1:], rest.reach(node.shape[1:])
+    )
     return node.becomes(ops.Pool(rest), node.derive("first", ops.Pool(window), node.input))
 
 

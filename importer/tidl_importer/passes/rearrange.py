@@ -169,7 +169,9 @@ def _planar_heads(node: Node, detection: ops.Detection) -> Node | None:
             return None
         if not in_order(index.reshape(*source.shape[1:], -1).transpose(2, 0, 1)):
             return None
-        flat.append(Node(part.name, ops.flatten(source.shape), (source,), part.sources, source.equals))
+        flat.append(
+            Node(part.name, ops.flatten(source.shape), (source,), part.sources, source.equals)
+        )
     return Node(joined.name, ops.Concat(), tuple(flat), joined.sources) if flat[1:] else flat[0]
 
 

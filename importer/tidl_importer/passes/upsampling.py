@@ -100,7 +100,9 @@ def approximate_resize(node: Node, uses: Uses) -> Node | None:
     asymmetric = _lies_on(op, node.input.shape[1:], ops.Grid.ASYMMETRIC.positions)
     grid = ops.Grid.ASYMMETRIC if asymmetric else ops.Grid.HALF_PIXEL
     axis = _bilinear_filter(node.shape[1] // node.input.shape[1], grid)
-    if node.channels <= MAX_EDGE_CHANNELS and not _lies_on(op, node.input.shape[1:], grid.positions):
+    if node.channels <= MAX_EDGE_CHANNELS and not _lies_on(
+        op, node.input.shape[1:], grid.positions
+    ):
         filtered = filter_with_edges(node, repeated, axis, axis)
         return node.becomes(filtered.op, *filtered.inputs)
     taps = len(axis.everywhere)

@@ -6,9 +6,10 @@ from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.fit import Fitter, Quantised
 from tidl_importer.quantise.plan import Plan, Planner
+from tidl_importer.quantise.sensitivity import Sensitivity, sensitivity
 from tidl_importer.quantise.statistics import FrameReader, Statistics, observe
 from tidl_importer.quantise.steps import Step, Steps
-from tidl_importer.quantise.ties import is_head
+from tidl_importer.quantise.ties import real_ends
 from tidl_importer.target.lowering import Lowered
 from tidl_importer.tune import T
 from tidl_sim import parallel
@@ -26,40 +27,58 @@ def quantise(
 ) -> Quantised:
     with parallel.single_threaded_blas():
         statistics = observe(lowered.graph, read, frames, progress)
+        found = sensitivity(lowered.graph, statistics, read)
         split, skipped = statistics.split, []
         if len(split.held_out) > 1 and T("trial", 1):
-            skipped = _harmful_steps(lowered, read, statistics, steps, bits, progress)
+            skipped = _harmful_steps(lowered, read, statistics, found, steps, bits, progress)
         steps -= set(skipped)
-        plan = Planner(lowered.graph, statistics.everything, bits).plan(steps)
+        plan = Planner(lowered.graph, statistics.everything, found, bits).plan(steps)
         slots = range(len(split.studied))
         with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
             fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
             result = fitter.run(read, advance)
     result.skipped = skipped
+    result.debug = found, plan, statistics
     return result
 
 
 def _harmful_steps(
-    lowered: Lowered, read: FrameReader, statistics: Statistics, steps: Steps, bits: int, progress: Progress
+    lowered: Lowered,
+    read: FrameReader,
+    statistics: Statistics,
+    found: Sensitivity,
+    steps: Steps,
+    bits: int,
+    progress: Progress,
 ) -> list[Step]:
     """Quantise quickly without the held-out frames, with and without each step, and compare."""
     graph, split = lowered.graph, statistics.split
     count = max(_TRIAL_VALUES // max(node.size for node in graph.nodes), 4)
     fitting = list(range(len(split.fitting)))[:: -(-len(split.fitting) * 2 // count)]
     held_out = list(range(len(split.fitting), len(split.studied)))[:count]
-    ends = [n for n in graph.nodes if not is_head(n) and (n in graph.output_nodes or any(map(is_head, graph.users[n])))]
+    ends = real_ends(graph)
     frames = [split.studied[slot] for slot in held_out]
     truth = {node: x for node, x in graph.walk(read(frames)) if node in ends}
     classifiers = [n for n in ends if any(isinstance(u.op, ops.Softmax) for u in graph.users[n])]
-    planner = Planner(graph, statistics.without_held_out, bits)
+    planner = Planner(graph, statistics.without_held_out, found, bits)
 
     def errors(plan: Plan, chosen: Steps) -> Array:
-        fitter = Fitter(lowered, plan, statistics, fitting + held_out, len(fitting), chosen - {Step.ROUNDING}, bits)
+        fitter = Fitter(
+            lowered,
+            plan,
+            statistics,
+            fitting + held_out,
+            len(fitting),
+            chosen - {Step.ROUNDING},
+            bits,
+        )
         encodings = fitter.run(read).encodings
         total = np.zeros(len(held_out))
         for node in ends:
             parts = [encodings[node].decode(batch, node.shape) for batch in fitter.tensors[node]]
-            total += _frame_errors(np.concatenate(parts)[len(fitting) :], truth[node], node in classifiers)
+            total += _frame_errors(
+                np.concatenate(parts)[len(fitting) :], truth[node], node in classifiers
+            )
         return total
 
     tried = [step for step in _TRIED_ON_THE_WHOLE_NET if step in steps]
@@ -83,7 +102,9 @@ def _harmful_steps(
 
 def _differs(first: Plan, second: Plan) -> bool:
     return any(
-        a.q != b.q or (a.encoding.gain != b.encoding.gain).any() or (a.encoding.offset != b.encoding.offset).any()
+        a.q != b.q
+        or (a.encoding.gain != b.encoding.gain).any()
+        or (a.encoding.offset != b.encoding.offset).any()
         for a, b in zip(first.targets.values(), second.targets.values(), strict=True)
     )
 

@@ -28,7 +28,7 @@ class Encoding:
 
     def step(self, q: int) -> Array:
         """What one unit of a byte is worth in the model."""
-        return self.gain * 255 / q
+        return np.asarray(self.gain * 255 / q)
 
     def decode(self, tensor: Tensor, shape: Shape) -> Array:
         values = tensor.real().reshape(-1, *shape)

@@ -41,7 +41,8 @@ class _TensorNoise:
 
 class _WeightNoise:
     def __init__(self, node: Node, ties: Ties, found: Sensitivity, bits: int) -> None:
-        assert isinstance(op := node.op, ops.Weighted)
+        op = node.op
+        assert isinstance(op, ops.Weighted)
         self.inputs, self.outputs = ties.gains[node.input], ties.gains[node]
         largest = np.abs(op.weights).max(axis=(2, 3)).astype(np.float64)
         scale = largest.max()

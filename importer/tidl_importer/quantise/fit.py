@@ -100,7 +100,8 @@ class Fitter:
         index = self.lowered.index[node]
         record, encodings = self.result.net.records[index], self.result.encodings
         if node in self.plan.plain_relu:
-            assert isinstance(p := record.parameters, rp.WeightedParameters | rp.EltwiseParameters)
+            p = record.parameters
+            assert isinstance(p, rp.WeightedParameters | rp.EltwiseParameters)
             p.relu_type = rp.ReluType.RELU
         if is_head(node):
             encodings[node] = Encoding.plain(node.channels)
@@ -123,12 +124,20 @@ class Fitter:
                 encodings[written] = Encoding(source.gain[routed], source.offset[routed])
 
     def _fit_weights(self, node: Node, record: Record, index: int) -> None:
-        assert isinstance(op := node.op, ops.Weighted)
+        op = node.op
+        assert isinstance(op, ops.Weighted)
         input_q, signed = self.q(node.input), node.signed
         if node in self.plan.targets:
-            fit = LayerFit(node, self.plan, self.result.encodings[node.input], self.bits, self.steps)
+            fit = LayerFit(
+                node, self.plan, self.result.encodings[node.input], self.bits, self.steps
+            )
             params, encoding, used = fit_layer(
-                fit, record, self.tensors[node.input], self.statistics.everything[node], self.slots, self.fitting
+                fit,
+                record,
+                self.tensors[node.input],
+                self.statistics.everything[node],
+                self.slots,
+                self.fitting,
             )
             self.result.encodings[node] = encoding
             self.result.layers_using.update(used)
@@ -136,8 +145,8 @@ class Fitter:
             one = 2**self.bits - 1
             params = storing.store_weights(record, op.weights * one, 0, 256 * one)
             storing.set_peak(record, one * fixed.top(signed))
-            if isinstance(op, ops.Affine):
-                storing.store_bias(record, params, op.biases, input_q)
+            if op.bias is not None:
+                storing.store_bias(record, params, op.biases * one, input_q)
         storing.store_slopes(record, params, op, self.bits)
         self.result.params[index] = params
 
@@ -150,7 +159,9 @@ class Fitter:
         parts = [self.result.encodings[source] for source in node.inputs]
         # A factor within a step of the identity changes no byte.
         ratios = np.where(factors == factors.max(), 1, factors.clip(1) * k / (1 << fixed.SHIFT))
-        gains = [part.gain * q / own / ratio for part, own, ratio in zip(parts, qs, ratios, strict=True)]
+        gains = [
+            part.gain * q / own / ratio for part, own, ratio in zip(parts, qs, ratios, strict=True)
+        ]
         return Encoding(np.concatenate(gains), np.concatenate([part.offset for part in parts]))
 
     def _weightless(self, node: Node, record: Record) -> Encoding:

@@ -20,6 +20,7 @@ from tidl_sim.fixed import INT32_MAX, Array, Tensor
 from tidl_sim.windows import Window, channels_last, window_view
 
 _CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+_ROWS_TO_TRUST = 256
 _SAME_GRID_SLACK = (0.92, 1.4)
 
 
@@ -33,7 +34,12 @@ class LayerFit:
 
 
 def fit_layer(
-    fit: LayerFit, record: Record, inputs: list[Tensor], seen: Observed, slots: list[int], fitting: int
+    fit: LayerFit,
+    record: Record,
+    inputs: list[Tensor],
+    seen: Observed,
+    slots: list[int],
+    fitting: int,
 ) -> tuple[RecordParams, Encoding, Steps]:
     node, op, input_q = fit.node, fit.node.op, int(inputs[0].q[0])
     assert isinstance(op, ops.Weighted)
@@ -50,7 +56,13 @@ def fit_layer(
     # K follows from the weights' range, and weightsQ then only labels the output's scale.
     per_byte = on_bytes.weights.reshape(op.outputs, -1) / step[:, None].astype(np.float32)
     levels = 2**fit.bits - 1
-    low, high = _weight_range(per_byte, cost, levels, Step.RANGES in fit.steps)
+    patches = None if isinstance(op, ops.Deconv) else _patches(node, inputs, seen.places[slots])
+    low, high = min(float(per_byte.min()), 0), max(float(per_byte.max()), 0)
+    if patches is not None and Step.RANGES in fit.steps and high > low:
+        corrected = Step.BIAS in fit.steps and patches.shape[1] >= _ROWS_TO_TRUST
+        low, high = _clipped_range(
+            per_byte, cost, _energies(patches, corrected), (low, high), levels
+        )
     peak, k = storing.peak_for((high - low) / levels * (1 << shift) or 1 << 8, node.signed, shift)
     top = fixed.top(node.signed)
     weights_q = int(np.clip(round(256 * target.q * peak / (top * input_q)), 1, INT32_MAX))
@@ -63,11 +75,15 @@ def fit_layer(
 
     offset = target.encoding.offset
     weights = np.ascontiguousarray(by_group(per_byte * (step / unit)[:, None].astype(np.float32)))
-    problem = Problem(weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost))
+    problem = Problem(
+        weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost)
+    )
     rounded, used = problem.nearest(), frozenset[Step]()
-    if not isinstance(op, ops.Deconv):
-        targets = ((rows - offset.astype(np.float32)) / unit.astype(np.float32)).reshape(-1, op.outputs)
-        samples = Samples(_patches(node, inputs, seen.places[slots]), by_group(targets.T))
+    if patches is not None:
+        targets = ((rows - offset.astype(np.float32)) / unit.astype(np.float32)).reshape(
+            -1, op.outputs
+        )
+        samples = Samples(patches, by_group(targets.T))
         # With no frame to hold out, a quarter of the map has to do.
         first = fitting * rows.shape[1] if fitting < len(slots) else -(-len(targets) * 3 // 4)
         rounded, used = round_weights(problem, samples, first, len(slots), fit.steps)
@@ -75,7 +91,9 @@ def fit_layer(
     params = storing.store_weights(record, integers, zero, weights_q)
     if op.bias is not None or not isinstance(op, ops.Deconv):
         # A bias beyond this saturates the output whatever the input, so it need be no larger.
-        limit = 255 * np.abs(integers).sum(axis=1) + peak * (1 if getattr(op, "slopes", None) is None else 256)
+        limit = 255 * np.abs(integers).sum(axis=1) + peak * (
+            1 if getattr(op, "slopes", None) is None else 256
+        )
         storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), input_q)
     storing.set_peak(record, peak)
     return params, target.encoding, used
@@ -90,20 +108,30 @@ def _on_input_grid(op: ops.Weighted, target: Target, input_step: Array) -> Targe
     return with_gain(target, target.encoding.gain * np.where(near, ratio, 1))
 
 
-def _weight_range(weights: Array, cost: Array, levels: int, clip: bool) -> tuple[float, float]:
-    """The interval, which holds zero, that the weights are rounded within."""
-    low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
-    if not clip or high == low:
-        return low, high
-    largest = max(-low, high)
-    row, column = np.nonzero(np.abs(weights) > _CLIPS[-1] * largest)
-    outliers, best = weights[row, column], (np.inf, low, high)
-    rounding = float(np.count_nonzero(weights, axis=1) @ cost) / 12 / levels**2
-    for share in _CLIPS:
-        bottom, top = max(low, -share * largest), min(high, share * largest)
-        lost = np.square(outliers - outliers.clip(bottom, top)) @ cost[row]
-        best = min(best, (T("wclip", 4) * lost + rounding * (top - bottom) ** 2, bottom, top))
-    return best[1:]
+def _energies(patches: Array, corrected: bool) -> Array:
+    """Groups x inputs: what a unit error in a weight costs. A corrected bias takes the mean."""
+    some = patches[:, :: -(-patches.shape[1] // 1024)]
+    energy = some.var(axis=1) if corrected else np.square(some).mean(axis=1)
+    return np.asarray(energy + energy.mean() * (0.01 if corrected else 1) + 0.1)
+
+
+def _clipped_range(
+    weights: Array, cost: Array, energy: Array, whole: tuple[float, float], levels: int
+) -> tuple[float, float]:
+    """The interval that the weights are rounded within, where clipping a few helps the rest."""
+    (low, high), group = whole, np.arange(len(weights)) // (len(weights) // len(energy))
+    row, column = np.nonzero((weights > _CLIPS[-1] * high) | (weights < _CLIPS[-1] * low))
+    outliers, price = weights[row, column], cost[row] * energy[group[row], column]
+    bottoms, tops = np.multiply(_CLIPS, low), np.multiply(_CLIPS, high)
+    below = np.array([np.square((bottom - outliers).clip(0)) @ price for bottom in bottoms])
+    above = np.array([np.square((outliers - top).clip(0)) @ price for top in tops])
+    rounding = float(cost @ energy.sum(axis=1)[group]) / 12 / levels**2
+    error = (
+        T("wclip", 2) * np.add.outer(below, above)
+        + rounding * np.subtract.outer(bottoms, tops) ** 2
+    )
+    bottom, top = np.unravel_index(error.argmin(), error.shape)
+    return float(bottoms[bottom]), float(tops[top])
 
 
 def _patches(node: Node, inputs: list[Tensor], places: Array) -> Array:

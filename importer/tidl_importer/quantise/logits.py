@@ -39,7 +39,9 @@ def has_removable_mean(op: ops.Dense) -> bool:
 
 
 def without_mean(op: ops.Dense) -> ops.Dense:
-    return replace(op, weights=op.weights - op.weights.mean(axis=0), bias=op.biases - op.biases.mean())
+    return replace(
+        op, weights=op.weights - op.weights.mean(axis=0), bias=op.biases - op.biases.mean()
+    )
 
 
 def best_window(logits: Array, frames: int) -> Window:

@@ -1,4 +1,4 @@
-"""TI's own method: each tensor rounded to its full range, and the ranges as the samples set them."""
+"""TI's own method: weights rounded to their full range, and ranges as the samples set them."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -34,7 +34,9 @@ def quantise(
             gain = result.encodings[node.input].gain[0]
         result.encodings[node] = Encoding.plain(node.channels, gain)
         if isinstance(node.op, ops.Weighted):
-            op = node.op.preceded_by(result.encodings[node.input].gain.astype(np.float32), np.zeros(1))
+            op = node.op.preceded_by(
+                result.encodings[node.input].gain.astype(np.float32), np.zeros(1)
+            )
             result.params[index] = _store(net.records[index], op, round_add / 100, bits)
         elif isinstance(node.op, ops.Detection):
             result.params[index].priors = encode_priors(node.op.decoder.heads)

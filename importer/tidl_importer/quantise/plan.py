@@ -11,11 +11,17 @@ from tidl_importer.passes.scales import average_shortfall
 from tidl_importer.quantise import logits
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.equalise import equalise
-from tidl_importer.quantise.extents import Extent, centring_offsets, extent, least_error_step
-from tidl_importer.quantise.sensitivity import Sensitivity, sensitivity
+from tidl_importer.quantise.extents import (
+    Extent,
+    centring_offsets,
+    extent,
+    least_error_step,
+    needs_relu6,
+)
+from tidl_importer.quantise.sensitivity import Sensitivity
 from tidl_importer.quantise.statistics import Observed, is_rounded
 from tidl_importer.quantise.steps import Step, Steps
-from tidl_importer.quantise.ties import UNIT_GAIN, Ties, is_head, tie
+from tidl_importer.quantise.ties import UNIT_GAIN, Ties, real_ends, tie
 from tidl_sim.fixed import Array, top
 from tidl_sim.kernels.merging import concat_factors
 
@@ -45,10 +51,12 @@ class Plan:
 class Planner:
     """Makes plans from one set of statistics, working out only once what they share."""
 
-    def __init__(self, graph: Graph, observed: dict[Node, Observed], bits: int) -> None:
+    def __init__(
+        self, graph: Graph, observed: dict[Node, Observed], found: Sensitivity, bits: int
+    ) -> None:
         self.graph, self.observed, self.bits = graph, observed, bits
         self.rounded = [node for node in graph.nodes if is_rounded(node)]
-        self.found: Sensitivity = sensitivity(graph, observed)
+        self.found = found
         self._gains: dict[bool, Array] = {}
 
     def plan(self, steps: Steps) -> Plan:
@@ -61,9 +69,10 @@ class Planner:
         for node in centred:
             offsets[node], extents[node] = self._logit_window(node, result)
         sixes = [n for n in self.rounded if getattr(n.op, "activation", 0) is ops.Activation.RELU6]
-        result.plain_relu = {node for node in sixes if extents[node].reach.max() < 6}
-        clipping = [node for node in sixes if node not in result.plain_relu]
-        ties = tie(self.graph, {node: extents[node].reach >= 6 for node in clipping})
+        pinned = {node: needs_relu6(self.observed[node]) for node in sixes}
+        clipping = [node for node in sixes if pinned[node].any()]
+        result.plain_relu = set(sixes) - set(clipping)
+        ties = tie(self.graph, pinned)
         gain = np.ones(ties.gain_count)
         if Step.EQUALISE in steps:
             gain = self._equalised(ties, extents, clipping, Step.OFFSETS in steps)
@@ -90,9 +99,11 @@ class Planner:
             values = values - values.mean(axis=1, keepdims=True)
         low, high = logits.best_window(values, len(values))
         half = np.full(node.channels, (high - low) / 2)
-        return low + half, Extent(half[None], half)
+        return low + half, Extent(half[None], half, low + half)
 
-    def _equalised(self, ties: Ties, extents: dict[Node, Extent], clipping: list[Node], key: bool) -> Array:
+    def _equalised(
+        self, ties: Ties, extents: dict[Node, Extent], clipping: list[Node], key: bool
+    ) -> Array:
         if key not in self._gains:
             # A channel that is scaled up must still stay under the device's ReLU6.
             floors = np.zeros(ties.gain_count)
@@ -102,17 +113,20 @@ class Planner:
             self._gains[key] = equalise(reach, floors, ties, self.found, self.bits)
         return self._gains[key]
 
-    def _steps(self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool) -> dict[Node, float]:
-        graph = self.graph
-        ends = [n for n in ties.gains if n in graph.output_nodes or any(map(is_head, graph.users[n]))]
-        whole = {ties.range_of[node] for node in ends}
+    def _steps(
+        self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool
+    ) -> dict[Node, float]:
+        whole = {ties.range_of[node] for node in real_ends(self.graph)}
         steps = {}
         for first in dict.fromkeys(ties.range_of[node] for node in self.rounded):
             nodes = [node for node in self.rounded if ties.range_of[node] is first]
             members = [
-                (self.observed[n], extents[n], gain[ties.gains[n]], self.found.cost[n]) for n in nodes
+                (self.observed[n], extents[n], gain[ties.gains[n]], self.found.cost[n])
+                for n in nodes
             ]
-            steps[first] = least_error_step(members, top(nodes[0].signed), clip and first not in whole)
+            steps[first] = least_error_step(
+                members, top(nodes[0].signed), clip and first not in whole
+            )
         return steps
 
     def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:

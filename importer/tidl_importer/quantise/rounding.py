@@ -5,6 +5,7 @@ The samples are the bytes that the simulator gives this layer and the targets ar
 model's, so a layer also makes up for what it can of the error before it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,7 +49,9 @@ class Problem:
         return Rounded(np.rint(self.weights).clip(self.lowest, self.highest), self.bias)
 
 
-def round_weights(problem: Problem, samples: Samples, fitting: int, frames: int, steps: Steps) -> tuple[Rounded, Steps]:
+def round_weights(
+    problem: Problem, samples: Samples, fitting: int, frames: int, steps: Steps
+) -> tuple[Rounded, Steps]:
     """The best rounding on the rows after the first `fitting`, and the steps that it took."""
     nearest = problem.nearest()
     fit, held_out = samples.rows(slice(fitting)), samples.rows(slice(fitting, None))
@@ -56,7 +59,9 @@ def round_weights(problem: Problem, samples: Samples, fitting: int, frames: int,
         return nearest, frozenset()
 
     def attempt(chosen: Steps, rows: Samples) -> Rounded:
-        weights = _with_feedback(problem, rows, frames) if Step.ROUNDING in chosen else nearest.weights
+        weights = (
+            _with_feedback(problem, rows, frames) if Step.ROUNDING in chosen else nearest.weights
+        )
         if Step.BIAS not in chosen:
             return Rounded(weights, problem.bias)
         inputs, targets = (a.mean(axis=1, keepdims=True, dtype=np.float64) for a in rows)
@@ -70,7 +75,10 @@ def round_weights(problem: Problem, samples: Samples, fitting: int, frames: int,
     fullest = steps & {Step.BIAS, Step.ROUNDING}
     options = list(dict.fromkeys([frozenset(), steps & {Step.BIAS}, fullest]))
     # The fullest option nearly always wins, so its final form is worked out meanwhile.
-    jobs = [lambda: attempt(fullest, samples), lambda: min(options, key=error)]
+    jobs: list[Callable[[], object]] = [
+        lambda: attempt(fullest, samples),
+        lambda: min(options, key=error),
+    ]
     final, best = parallel.ordered_map(lambda job: job(), jobs)
     assert isinstance(final, Rounded) and isinstance(best, frozenset)
     return (final if best == fullest else attempt(best, samples)), best

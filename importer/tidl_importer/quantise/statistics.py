@@ -91,7 +91,8 @@ class Observed:
         flat = rows.reshape(-1, rows.shape[-1])
         centred = flat - flat.mean(axis=0)
         squares = np.einsum("ij,ij->j", centred, centred).astype(np.float64)
-        return np.sqrt((squares + np.square(flat[:64], dtype=np.float64).mean()) / len(flat))
+        prior = np.square(flat[:64], dtype=np.float64).mean()
+        return np.asarray(np.sqrt((squares + prior) / len(flat)))
 
 
 @dataclass
@@ -180,4 +181,4 @@ def _places(node: Node, frames: int, budget: int) -> Array:
     wanted = min(np.clip(_ROWS_PER_WEIGHT * depth, *_ROWS), max(budget // node.channels, 1024))
     count = min(area, -(-wanted // frames))
     jitter = np.random.default_rng(area).random((frames, count))
-    return ((np.arange(count) + jitter * (count < area)) * area / count).astype(int)
+    return np.asarray((np.arange(count) + jitter * (count < area)) * area / count, int)

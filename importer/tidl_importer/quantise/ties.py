@@ -53,9 +53,18 @@ def is_head(node: Node) -> bool:
     return isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection)
 
 
+def real_ends(graph: Graph) -> list[Node]:
+    """The last tensors that hold real values: the outputs, or what a head is given."""
+    nodes = (output.node for output in graph.outputs)
+    return list(
+        dict.fromkeys(x for node in nodes for x in (node.inputs if is_head(node) else [node]))
+    )
+
+
 def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
     """`unit` marks further channels that must keep a gain of 1."""
     nodes = [node for node in graph.nodes if not is_head(node)]
+    ends = real_ends(graph)
     position = {node: index for index, node in enumerate(nodes)}
     ranges, families = _Sets(len(nodes)), _Sets(len(nodes))
     gains: dict[Node, Array] = {}
@@ -73,8 +82,7 @@ def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
         else:
             gains[node] = np.arange(count, count + node.channels)
             count += node.channels
-        ends = node in graph.output_nodes or any(map(is_head, graph.users[node]))
-        fixed = ends or isinstance(node.op, ops.Input)
+        fixed = node in ends or isinstance(node.op, ops.Input)
         pinned = gains[node] if fixed else gains[node][unit.get(node, slice(0))]
         equal.append((pinned, np.full_like(pinned, UNIT_GAIN)))
     sets = _Sets(count)

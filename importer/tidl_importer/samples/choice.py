@@ -26,7 +26,9 @@ def read_preset(config: Config) -> Preset | None:
     return None if number is None else PRESETS[number]
 
 
-def choose_contract(settings: Settings, model: Model, graph: Graph, node: Node, raw: bool, warnings: list[str]) -> Contract:
+def choose_contract(
+    settings: Settings, model: Model, graph: Graph, node: Node, raw: bool, warnings: list[str]
+) -> Contract:
     config, shape = settings.config, as_map(node.shape)
     preset, recorded = read_preset(config), model.recorded or Recorded("")
     element_type = config.choice("inElementType", {"unsigned": 0, "signed": 1})
@@ -70,7 +72,9 @@ def choose_contract(settings: Settings, model: Model, graph: Graph, node: Node, 
         shape,
         signed,
         q if q and (scale != 1).any() else 255,
-        ("BGR", "RGB")[order] if order is not None else (preset and preset.order) or model.colour_order,
+        ("BGR", "RGB")[order]
+        if order is not None
+        else (preset and preset.order) or model.colour_order,
         choose_geometry(config, preset, shape, _default_geometry(settings, recorded, shape), raw),
         np.zeros((1, 1, 1)) if mean is None else mean,
         scale,
@@ -80,14 +84,24 @@ def choose_contract(settings: Settings, model: Model, graph: Graph, node: Node, 
     )
 
 
-def per_channel(config: Config, key: str, values: tuple[float, ...] | list[float], channels: int) -> Array:
+def per_channel(
+    config: Config, key: str, values: tuple[float, ...] | list[float], channels: int
+) -> Array:
     if len(values) not in (1, channels):
-        raise config.error(key, f"gives {len(values)} values, and the input has {channels} channel(s)", "give one value, or one for each channel")
+        raise config.error(
+            key,
+            f"gives {len(values)} values, and the input has {channels} channel(s)",
+            "give one value, or one for each channel",
+        )
     return np.array(values, np.float64).reshape(-1, 1, 1)
 
 
 def _mean(
-    config: Config, preset: Preset | None, recorded: Recorded, shape: tuple[int, int, int], warnings: list[str]
+    config: Config,
+    preset: Preset | None,
+    recorded: Recorded,
+    shape: tuple[int, int, int],
+    warnings: list[str],
 ) -> tuple[Array | None, str]:
     """None for a mean image that is recorded and missing."""
     if values := config.numbers("inMean"):
@@ -96,17 +110,23 @@ def _mean(
         if not all(abs(value) <= 1024 for value in values):
             raise config.error("inMean", "is far outside 0..255", "give it in pixel units")
         if 0 < max(values) < 1:
-            warnings.append("inMean is in pixel units, 0..255; a mean for 0..1 data must be multiplied by 255")
+            warnings.append(
+                "inMean is in pixel units, 0..255; a mean for 0..1 data must be multiplied by 255"
+            )
         return per_channel(config, "inMean", values, shape[0]), "inMean"
     if preset and preset.mean and not config.text("inMeanFile"):
         return per_channel(config, "preProcType", preset.mean, shape[0]), "preProcType"
     origin = "inMeanFile" if config.text("inMeanFile") else recorded.origin
     if (image := recorded.mean_image) is not None:
         if len(image) != shape[0]:
-            raise InputError(recorded.mean_file, f"has {len(image)} channel(s), and the input has {shape[0]}")
+            raise InputError(
+                recorded.mean_file, f"has {len(image)} channel(s), and the input has {shape[0]}"
+            )
         top, left = (np.subtract(image.shape, shape) // 2)[1:]
         if min(top, left) < 0:
-            warnings.append(f"{recorded.mean_file} is smaller than the input, so each channel's average is used")
+            warnings.append(
+                f"{recorded.mean_file} is smaller than the input, so each channel's average is used"
+            )
             return image.mean(axis=(1, 2), keepdims=True), origin
         return image[:, top : top + shape[1], left : left + shape[2]], origin
     if recorded.mean_file:
@@ -116,7 +136,9 @@ def _mean(
     return np.zeros((1, 1, 1)), ""
 
 
-def _scale(config: Config, preset: Preset | None, recorded: Recorded, channels: int) -> tuple[Array, str]:
+def _scale(
+    config: Config, preset: Preset | None, recorded: Recorded, channels: int
+) -> tuple[Array, str]:
     if values := config.numbers("inScale"):
         if not all(values):
             raise config.error("inScale", "is 0", "give a factor such as 1/255")
@@ -135,7 +157,9 @@ def _subtracts_its_own_mean(node: Node, graph: Graph) -> bool:
     return False
 
 
-def _default_geometry(settings: Settings, recorded: Recorded, shape: tuple[int, int, int]) -> Geometry:
+def _default_geometry(
+    settings: Settings, recorded: Recorded, shape: tuple[int, int, int]
+) -> Geometry:
     size = shape[1:]
     if recorded.resize and recorded.crops and (np.array(recorded.resize) >= size).all():
         return Geometry(recorded.resize, spares_exact_size=True)
@@ -145,10 +169,22 @@ def _default_geometry(settings: Settings, recorded: Recorded, shape: tuple[int, 
     return Geometry()
 
 
-def choose_geometry(config: Config, preset: Preset | None, shape: tuple[int, int, int], default: Geometry, raw: bool = False) -> Geometry:
+def choose_geometry(
+    config: Config,
+    preset: Preset | None,
+    shape: tuple[int, int, int],
+    default: Geometry,
+    raw: bool = False,
+) -> Geometry:
     geometry, key = (preset and preset.geometry) or default, "preProcType"
-    if "resizeWidth" in config.settings or "resizeHeight" in config.settings or "inResizeType" in config.settings:
-        width, height = (config.integer(name, 1, MAX_INPUT_SIDE) for name in ("resizeWidth", "resizeHeight"))
+    if (
+        "resizeWidth" in config.settings
+        or "resizeHeight" in config.settings
+        or "inResizeType" in config.settings
+    ):
+        width, height = (
+            config.integer(name, 1, MAX_INPUT_SIDE) for name in ("resizeWidth", "resizeHeight")
+        )
         key = "resizeWidth" if width else "resizeHeight"
         keep_aspect = bool(config.choice("inResizeType", {"exact": 0, "shorter": 1}))
         resize = (height or width or shape[1], width or height or shape[2])

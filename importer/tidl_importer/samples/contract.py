@@ -40,7 +40,7 @@ class Contract:
 
     @property
     def has_mean_image(self) -> bool:
-        return self.mean[0].size > 1
+        return self.mean.shape[1:] != (1, 1)
 
     @property
     def net_shift(self) -> Array:
@@ -61,19 +61,16 @@ class Contract:
             return pixels
         return np.asarray((pixels - self.subtracted).clip(-128, 127).astype(np.int8))
 
-    def exact(self, pixels: Array) -> Array:
-        """What the float model sees, with no rounding or saturation."""
-        return floats((pixels - floats(self.mean)) * floats(self.scale))
+    def exact(self, pixels: Array, raw: bool) -> Array:
+        """What the float model sees: for a picture, with no rounding or saturation."""
+        mean = self.subtracted if raw and self.signed and not self.recentred else self.mean
+        return floats((pixels - floats(mean)) * floats(self.scale))
 
     def pixels_of(self, raw: Array) -> Array:
         """The pixels that give these bytes of a raw frame."""
         if not self.signed:
             return raw.view(np.uint8)
-        return floats(raw.view(np.int8) + (self.subtracted if self.recentred else self.mean))
-
-    @property
-    def colours(self) -> str:
-        return {1: "grey", 3: self.order}.get(self.shape[0], f"{self.shape[0]}-channel")
+        return np.asarray(raw.view(np.int8) + self.subtracted)
 
     def describe(self, planes: int, mean_file: str = "") -> list[str]:
         channels, height, width = self.shape
@@ -94,7 +91,9 @@ class Contract:
         else:
             feed = "plain pixels, 0..255: subtract nothing, scale nothing"
         inside = [f"subtracts {_listed(-self.net_shift)}"] if self.net_shift.any() else []
-        inside += [f"multiplies by {_listed(self.scale, fractions=True)}"] * bool((self.scale != 1).any())
+        inside += [f"multiplies by {_listed(self.scale, fractions=True)}"] * bool(
+            (self.scale != 1).any()
+        )
         net = " and ".join(inside) or "uses the bytes as they are"
         return [
             f"layout: {layout}",

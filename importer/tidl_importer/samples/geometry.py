@@ -28,7 +28,9 @@ class Geometry:
         height, width = self.resize or size
         if self.keep_aspect:
             # Crop the far ends first, so that a sliver of a picture cannot become a huge one.
-            image = _centre(image, [min(side, 8 * min(image.shape[:2])) for side in image.shape[:2]])
+            image = _centre(
+                image, [min(side, 8 * min(image.shape[:2])) for side in image.shape[:2]]
+            )
             factor = max(height / image.shape[0], width / image.shape[1])
             height, width = (round(side * factor) for side in image.shape[:2])
         return _centre(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), list(size))
@@ -53,5 +55,8 @@ def _centre(image: Array, size: list[int]) -> Array:
 def random_crop(image: Array, random: np.random.Generator) -> Array:
     share = random.uniform(*_RANDOM_CROP_SIDES)
     height, width = (max(int(side * share), 1) for side in image.shape[:2])
-    top, left = (random.integers(whole - part + 1) for whole, part in zip(image.shape, (height, width), strict=False))
+    top, left = (
+        random.integers(whole - part + 1)
+        for whole, part in zip(image.shape, (height, width), strict=False)
+    )
     return image[top : top + height, left : left + width]

@@ -22,7 +22,9 @@ def read_labels(path: Path) -> list[int]:
     return labels
 
 
-def with_folder_labels(root: Path, entries: list[Entry], classes: int, notes: list[str]) -> list[Entry]:
+def with_folder_labels(
+    root: Path, entries: list[Entry], classes: int, notes: list[str]
+) -> list[Entry]:
     """A folder named by a number is that class; other folders are numbered in sorted order."""
     paths = [entry.path.relative_to(root).parts for entry in entries]
     if any(len(parts) < 2 for parts in paths):
@@ -39,4 +41,6 @@ def with_folder_labels(root: Path, entries: list[Entry], classes: int, notes: li
             " labels; name them by class number"
         )
         return entries
-    return [entry._replace(label=numbers[parts[0]]) for entry, parts in zip(entries, paths, strict=True)]
+    return [
+        entry._replace(label=numbers[parts[0]]) for entry, parts in zip(entries, paths, strict=True)
+    ]

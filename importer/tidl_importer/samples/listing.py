@@ -13,7 +13,19 @@ from tidl_proto.files import MAX_LIST_BYTES, read_text, typed_path
 
 class Kind(Enum):
     RAW = (".y", ".raw", ".bin")
-    IMAGE = (".bmp", ".jpeg", ".jpg", ".jpe", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
+    IMAGE = (
+        ".bmp",
+        ".jpeg",
+        ".jpg",
+        ".jpe",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    )
     VIDEO = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm")
 
 
@@ -44,7 +56,9 @@ def list_samples(source: Path, raw: bool | None = None) -> list[Entry]:
 def _kind(path: Path, raw: bool | None) -> Kind:
     kind = next((kind for kind in Kind if path.suffix.lower() in kind.value), None)
     if raw and kind in (Kind.IMAGE, Kind.VIDEO):
-        raise InputError(path, "is an image or a video, but the config says that it is raw", "remove that line")
+        raise InputError(
+            path, "is an image or a video, but the config says that it is raw", "remove that line"
+        )
     if raw is None:
         return kind or Kind.IMAGE
     return Kind.RAW if raw else kind if kind is Kind.VIDEO else Kind.IMAGE
@@ -61,13 +75,21 @@ def _expand(source: Path) -> list[Path]:
             # An import's own traces are raw files too, and must not calibrate the next one.
             folders[:] = [name for name in folders if name[0] != "." and name != "tempDir"]
             found += [path for name in names if is_sample(path := Path(folder, name))]
-        images = [path for path in found if path.suffix.lower() != ".bin" and not path.name.endswith((".input.y", ".mean.y"))]
+        images = [
+            path
+            for path in found
+            if path.suffix.lower() != ".bin" and not path.name.endswith((".input.y", ".mean.y"))
+        ]
         return sorted(images or found)
     if source.exists():
         return [source]
     matches = sorted(Path(match) for match in glob.glob(str(source), recursive=True))
     if not matches:
-        raise InputError(source, "does not exist and matches no file", f"it was looked for at {source.absolute()}")
+        raise InputError(
+            source,
+            "does not exist and matches no file",
+            f"it was looked for at {source.absolute()}",
+        )
     files = [path for path in matches if path.is_file()]
     return [path for path in files if is_sample(path)] or files
 

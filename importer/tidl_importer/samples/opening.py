@@ -20,7 +20,9 @@ def are_raw(entries: Sequence[Entry]) -> bool:
     return all(entry.kind is Kind.RAW for entry in entries)
 
 
-def open_samples(config: Config, entries: Sequence[Entry], contracts: Sequence[Contract], progress: Progress) -> FrameStore:
+def open_samples(
+    config: Config, entries: Sequence[Entry], contracts: Sequence[Contract], progress: Progress
+) -> FrameStore:
     rates = config.numbers("sampleFrameRate")
     if len(rates) > 1 or min(rates, default=1) <= 0:
         raise config.error("sampleFrameRate", "is not one positive number", "give frames a second")
@@ -34,5 +36,7 @@ def open_samples(config: Config, entries: Sequence[Entry], contracts: Sequence[C
         2 if config.text("inNumChannels") == "2" else None,
     )
     if reader.crops and are_raw(entries):
-        raise config.error("sampleCrops", "needs images or a video; raw frames cannot be cropped", "remove it")
+        raise config.error(
+            "sampleCrops", "needs images or a video; raw frames cannot be cropped", "remove it"
+        )
     return FrameStore(reader, entries, config.required_path("sampleInData"), progress)

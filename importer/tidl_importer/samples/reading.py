@@ -27,9 +27,10 @@ class Batch(NamedTuple):
     data: list[Array]
     pixels: list[Array]
     labels: list[int | None]
+    raw: bool = False
 
     def exact(self, contracts: Sequence[Contract]) -> list[Array]:
-        return [contract.exact(x) for contract, x in zip(contracts, self.pixels, strict=True)]
+        return [c.exact(x, self.raw) for c, x in zip(contracts, self.pixels, strict=True)]
 
 
 class Frame(NamedTuple):
@@ -68,7 +69,7 @@ class Reader:
 
     def batches(self, frames: Iterable[Frame], size: int) -> Iterator[Batch]:
         for _, alike in groupby(frames, key=lambda frame: frame.raw):
-            while chunk := list(islice(alike, size)):  # noqa: B031
+            while chunk := list(islice(alike, size)):
                 yield self.batch(chunk)
 
     def batch(self, frames: Sequence[Frame]) -> Batch:
@@ -76,9 +77,13 @@ class Reader:
         for index, contract in enumerate(self.contracts):
             stacked = np.stack([frame.planes[index] for frame in frames])
             raw = frames[0].raw
-            data.append(stacked.view(np.int8 if contract.signed else np.uint8) if raw else contract.to_bytes(stacked))
+            data.append(
+                stacked.view(np.int8 if contract.signed else np.uint8)
+                if raw
+                else contract.to_bytes(stacked)
+            )
             pixels.append(contract.pixels_of(stacked) if raw else stacked)
-        return Batch(data, pixels, [frame.label for frame in frames])
+        return Batch(data, pixels, [frame.label for frame in frames], frames[0].raw)
 
     def _originals(self, entries: Sequence[Entry]) -> Iterator[list[Frame]]:
         videos = sum(entry.kind is Kind.VIDEO for entry in entries)
@@ -86,7 +91,7 @@ class Reader:
             if kind is Kind.IMAGE:
                 yield from parallel.ordered_map(lambda item: self._image(*item), alike)
                 continue
-            for index, entry in alike:  # noqa: B031
+            for index, entry in alike:
                 if kind is Kind.RAW:
                     yield from ([frame] for frame in self._raw(entry))
                     continue
@@ -115,14 +120,19 @@ class Reader:
 
         def planes(contract: Contract, view: Array) -> Array:
             if contract.shape[0] > 3:
-                cause = f'is a picture, and the input "{contract.name}" has {contract.shape[0]} channels'
+                cause = (
+                    f'is a picture, and the input "{contract.name}" has {contract.shape[0]}'
+                    " channels"
+                )
                 raise InputError(entry.path, cause, "give raw planar frames")
             grey = contract.shape[0] < 3
             return contract.planes_of(cv2.cvtColor(view, cv2.COLOR_BGR2GRAY) if grey else view)
 
         random = np.random.default_rng([self.seed, *place]) if self.crops else None
         views = [picture, *(random_crop(picture, random) for _ in range(self.crops) if random)]
-        return [Frame([planes(c, view) for c in self.contracts], False, entry.label) for view in views]
+        return [
+            Frame([planes(c, view) for c in self.contracts], False, entry.label) for view in views
+        ]
 
     def _raw(self, entry: Entry) -> Iterator[Frame]:
         _, stride = self._raw_layout(entry.path)
@@ -131,8 +141,12 @@ class Reader:
             while chunk := stream.read(stride * max(_RAW_CHUNK_BYTES // stride, 1)):
                 rows = np.frombuffer(chunk, np.uint8).reshape(-1, stride)
                 inputs = np.split(rows, ends, axis=1)
-                inputs = [x.reshape(-1, *c.shape) for x, c in zip(inputs, self.contracts, strict=False)]
-                yield from (Frame(list(planes), True, entry.label) for planes in zip(*inputs, strict=True))
+                inputs = [
+                    x.reshape(-1, *c.shape) for x, c in zip(inputs, self.contracts, strict=False)
+                ]
+                yield from (
+                    Frame(list(planes), True, entry.label) for planes in zip(*inputs, strict=True)
+                )
 
     def _raw_layout(self, path: Path) -> tuple[int, int]:
         """The number of frames in a raw file, and the bytes from one to the next."""
@@ -147,7 +161,8 @@ class Reader:
             shapes = " + ".join("x".join(map(str, c.shape)) for c in self.contracts)
             raise InputError(
                 path,
-                f"is {total:,} bytes: {total // size} whole frame(s) of {size:,} ({shapes}) and {total % size:,} bytes over",
+                f"is {total:,} bytes: {total // size} whole frame(s) of {size:,} ({shapes}) and"
+                f" {total % size:,} bytes over",
                 "a raw frame is one byte for each value, plane after plane, with no header",
             )
         if [c.shape[0] for c in self.contracts] == [1] and total % (2 * size) == 0:
@@ -165,7 +180,10 @@ class Reader:
         if self.limit == planes and not (filler and self.grey_planes):
             return False
         two = filler or (self.grey_planes == 2 and self.limit == planes // 2)
-        note = f"{path} is read as {planes // 2 if two else planes} frame(s) of {'two planes' if two else 'one plane'}"
+        note = (
+            f"{path} is read as {planes // 2 if two else planes} frame(s) of"
+            f" {'two planes' if two else 'one plane'}"
+        )
         if (two or self.grey_planes) and note not in self.notes and len(self.notes) < 3:
             self.notes.append(note)
         return two

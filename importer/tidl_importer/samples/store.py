@@ -22,7 +22,9 @@ _MATERIAL_SATURATION = 0.001
 
 
 class FrameStore:
-    def __init__(self, reader: Reader, entries: Sequence[Entry], where: object, progress: Progress) -> None:
+    def __init__(
+        self, reader: Reader, entries: Sequence[Entry], where: object, progress: Progress
+    ) -> None:
         self.reader, self.entries = reader, entries
         self.warnings: list[str] = []
         self._sizes = [math.prod(contract.shape) for contract in reader.contracts]
@@ -41,7 +43,12 @@ class FrameStore:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
         self._file.close()
 
     def batch(self, indexes: Sequence[int]) -> Batch:
@@ -61,7 +68,9 @@ class FrameStore:
             self._file.seek(index * sum(self._sizes))
             chunks = [self._file.read(size) for size in self._sizes]
         shapes = (contract.shape for contract in self.reader.contracts)
-        planes = [np.frombuffer(c, np.uint8).reshape(s) for c, s in zip(chunks, shapes, strict=True)]
+        planes = [
+            np.frombuffer(c, np.uint8).reshape(s) for c, s in zip(chunks, shapes, strict=True)
+        ]
         return Frame(planes, self._raw[index])
 
     def _fill(self, where: object, progress: Progress) -> None:
@@ -73,7 +82,9 @@ class FrameStore:
                     self._file.flush()
                 except OSError as error:
                     cause = f"cannot hold the decoded samples: {error.strerror}"
-                    raise InputError(tempfile.gettempdir(), cause, "free some space, or set TMPDIR") from None
+                    raise InputError(
+                        tempfile.gettempdir(), cause, "free some space, or set TMPDIR"
+                    ) from None
                 self._raw.append(frame.raw)
                 blank += all(_is_blank(planes) for planes in frame.planes)
                 advance(1)
@@ -84,14 +95,23 @@ class FrameStore:
                 "give frames like those that the board will see",
             )
         self.warnings += self.reader.notes
+        if len(self) < FEW_FRAMES:
+            self.warnings.append(
+                f"only {len(self)} sample frame{'s' * (len(self) > 1)}; more would help: give 50 to"
+                " 100 varied frames like those that the board will see"
+            )
         if blank:
             self.warnings.append(f"{blank} of the {len(self)} sample frames are blank")
         if self.reader.limit and len(self) < self.reader.limit:
-            self.warnings.append(f"numSampleInData is {self.reader.limit}, but there are only {len(self)} frames")
+            self.warnings.append(
+                f"numSampleInData is {self.reader.limit}, but there are only {len(self)} frames"
+            )
         self._look_at(self.batch(range(0, len(self), -(-len(self) // FEW_FRAMES))))
 
     def _look_at(self, batch: Batch) -> None:
-        for contract, data, pixels in zip(self.reader.contracts, batch.data, batch.pixels, strict=True):
+        for contract, data, pixels in zip(
+            self.reader.contracts, batch.data, batch.pixels, strict=True
+        ):
             low, high = int(pixels.min()), int(pixels.max())
             if high - low <= _TINY_RANGE:
                 self.warnings.append(
@@ -100,7 +120,7 @@ class FrameStore:
                 )
             if not contract.signed:
                 continue
-            if any(self._raw) and _roughness(data) > 1.5 * _roughness(data.view(np.uint8)):
+            if any(self._raw) and roughness(data) > 1.5 * roughness(data.view(np.uint8)):
                 self.warnings.append(
                     "the input is signed, but the raw samples look like unsigned pixels (200 is"
                     " read as -56); if they are, set inElementType = 0"
@@ -118,5 +138,5 @@ def _is_blank(planes: Array) -> bool:
     return bool(flat.size > 1 and (flat == flat[:, :1]).all()) or not planes.any()
 
 
-def _roughness(data: Array) -> float:
-    return float(np.square(np.diff(data.astype(np.float32))).sum())
+def roughness(data: Array) -> float:
+    return float(sum(np.square(np.diff(data.astype(np.float32), axis=a)).sum() for a in (-1, -2)))

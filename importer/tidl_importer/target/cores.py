@@ -11,7 +11,9 @@ from tidl_proto.net import MAX_LAYER_INPUTS, LayerType, Net, Record
 _MAX_GROUP = 254
 
 
-def assign_cores(net: Net, densities: Sequence[float], names: Sequence[str], config: Config) -> list[str]:
+def assign_cores(
+    net: Net, densities: Sequence[float], names: Sequence[str], config: Config
+) -> list[str]:
     """Set every record's group and kernel type. Returns warnings."""
     warnings: list[str] = []
     automatic = (config.text("layersGroupId") or "").lower() == "auto"
@@ -25,7 +27,11 @@ def assign_cores(net: Net, densities: Sequence[float], names: Sequence[str], con
                 raise config.error("layersGroupId", cause, "use 1 for EVE and 2 for DSP")
         if record.type == LayerType.Convolution:
             p = record.parameters_as(rp.ConvParameters)
-            p.kernel_type = kernels[index] if index < len(kernels) else _cheaper_kernel(record, densities[index])
+            p.kernel_type = (
+                kernels[index]
+                if index < len(kernels)
+                else _cheaper_kernel(record, densities[index])
+            )
             if p.kernel_type and not can_be_dense(p):
                 p.kernel_type = rp.KernelType.SPARSE
                 warnings.append(
@@ -46,7 +52,9 @@ def _cheaper_kernel(record: Record, density: float) -> rp.KernelType:
     if not can_be_dense(record.parameters_as(rp.ConvParameters)):
         return rp.KernelType.SPARSE
     kernels = (rp.KernelType.DENSE, rp.KernelType.SPARSE)
-    return min(kernels, key=lambda kernel: cost.milliseconds(record, density, cost.Core.EVE, kernel))
+    return min(
+        kernels, key=lambda kernel: cost.milliseconds(record, density, cost.Core.EVE, kernel)
+    )
 
 
 def _per_record(config: Config, key: str, net: Net, highest: int, warnings: list[str]) -> list[int]:
@@ -67,17 +75,23 @@ def _split(net: Net, densities: Sequence[float]) -> None:
     records = net.records
 
     def time(groups: list[int]) -> float:
-        if any(_dsp_refuses(r) for r, group in zip(records, groups, strict=True) if group == DSP_GROUP):
+        if any(
+            _dsp_refuses(r) for r, group in zip(records, groups, strict=True) if group == DSP_GROUP
+        ):
             return float("inf")
         if max(map(len, _group_ends(net, groups).values()), default=0) > MAX_LAYER_INPUTS:
             return float("inf")
         own = zip(estimate.eve, estimate.dsp, groups, strict=True)
-        return sum(dsp if group == DSP_GROUP else eve for eve, dsp, group in own) + cost.handovers(net, groups)[1]
+        return (
+            sum(dsp if group == DSP_GROUP else eve for eve, dsp, group in own)
+            + cost.handovers(net, groups)[1]
+        )
 
     # Candidates: a tail of the list, with all before it that is quicker there and feeds only it.
     candidates = [[record.group for record in records]]
     for start in range(len(net.inputs) + 1, len(records)):
-        groups, on_eve = [0] * len(records), set()
+        groups = [0] * len(records)
+        on_eve: set[int] = set()
         for index in reversed(range(len(records))):
             record = records[index]
             if record.type != LayerType.Data:
@@ -92,7 +106,10 @@ def _split(net: Net, densities: Sequence[float]) -> None:
 
 
 def _dsp_refuses(record: Record) -> bool:
-    return record.type == LayerType.ArgMax and record.inputs[0].channels > device.MAX_ARGMAX_CHANNELS_DSP
+    return (
+        record.type == LayerType.ArgMax
+        and record.inputs[0].channels > device.MAX_ARGMAX_CHANNELS_DSP
+    )
 
 
 def _group_ends(net: Net, groups: Sequence[int]) -> dict[tuple[int, str], set[int]]:
@@ -111,11 +128,16 @@ def _check_groups(net: Net, names: Sequence[str], config: Config) -> list[str]:
     groups = [record.group for record in net.records]
     for (group, side), tensors in _group_ends(net, groups).items():
         if group and len(tensors) > MAX_LAYER_INPUTS and len(set(groups)) > 2:
-            cause = f"gives group {group} {len(tensors)} {side}, and the limit is {MAX_LAYER_INPUTS}"
+            cause = (
+                f"gives group {group} {len(tensors)} {side}, and the limit is {MAX_LAYER_INPUTS}"
+            )
             raise config.error("layersGroupId", cause, "move the boundary between the groups")
     for index, record in enumerate(net.records):
         if record.group == DSP_GROUP and _dsp_refuses(record):
-            cause = f'puts the ArgMax "{names[index]}" on the DSP, which takes {device.MAX_ARGMAX_CHANNELS_DSP} channels at most'
+            cause = (
+                f'puts the ArgMax "{names[index]}" on the DSP, which takes'
+                f" {device.MAX_ARGMAX_CHANNELS_DSP} channels at most"
+            )
             raise config.error("layersGroupId", cause, "put it in group 1")
     count, time = cost.handovers(net, groups)
     if count < len(set(groups) - {0}):

@@ -96,7 +96,9 @@ def handovers(net: Net, groups: Sequence[int]) -> tuple[int, float]:
         depth = max(stage.get(t.data_id, 0) + (t in foreign) for t in record.inputs)
         stage |= {tensor.data_id: depth for tensor in record.outputs}
     count = max(stage.values(), default=0)
-    return count, count * HANDOVER_MS + sum(size for _, size in crossing) * _HANDOVER_NS_PER_BYTE / 1e6
+    return count, count * HANDOVER_MS + sum(
+        size for _, size in crossing
+    ) * _HANDOVER_NS_PER_BYTE / 1e6
 
 
 class Estimate(NamedTuple):
@@ -109,16 +111,21 @@ class Estimate(NamedTuple):
     network_heap: int
 
     def describe(self) -> list[str]:
-        time = f"estimated time: {_ms(sum(self.eve))} a frame on one EVE, {_ms(sum(self.dsp))} on one DSP"
+        time = (
+            f"estimated time: {_ms(sum(self.eve))} a frame on one EVE, {_ms(sum(self.dsp))} on one"
+            " DSP"
+        )
         if self.grouped_ms is not None:
             time += f", {_ms(self.grouped_ms)} split as its groups say"
         lines = [
             time,
             f"estimated memory: {self.param_heap / 2**20:.1f} of {PARAM_HEAP >> 20} MiB for"
-            f" parameters, {self.network_heap / 2**20:.1f} of {NETWORK_HEAP >> 20} MiB for the network",
+            f" parameters, {self.network_heap / 2**20:.1f} of {NETWORK_HEAP >> 20} MiB for the"
+            " network",
         ]
         return lines + [
-            f"this is over tidl-api's default: set configuration.{name} = {(needed >> 20) + 1} << 20"
+            f"this is over tidl-api's default: set configuration.{name} = {(needed >> 20) + 1} <<"
+            " 20"
             for name, needed, default in (
                 ("PARAM_HEAP_SIZE", self.param_heap, PARAM_HEAP),
                 ("NETWORK_HEAP_SIZE", self.network_heap, NETWORK_HEAP),
@@ -138,17 +145,24 @@ class Estimate(NamedTuple):
 
 def estimate(net: Net, densities: Sequence[float]) -> Estimate:
     eve, dsp = (
-        [milliseconds(record, density, core) for record, density in zip(net.records, densities, strict=True)]
+        [
+            milliseconds(record, density, core)
+            for record, density in zip(net.records, densities, strict=True)
+        ]
         for core in Core
     )
     groups = [record.group for record in net.records]
     grouped = None
     if len(set(groups) - {0}) > 1:
-        grouped = sum(d if group == DSP_GROUP else e for e, d, group in zip(eve, dsp, groups, strict=True))
+        grouped = sum(
+            d if group == DSP_GROUP else e for e, d, group in zip(eve, dsp, groups, strict=True)
+        )
         grouped += handovers(net, groups)[1]
     stored = [stored_bytes(net, record) for record in net.records]
     buffers = sum(
-        t.channels * (t.height + _BORDER) * (t.width + _BORDER) for r in net.records for t in r.outputs
+        t.channels * (t.height + _BORDER) * (t.width + _BORDER)
+        for r in net.records
+        for t in r.outputs
     )
     # The runtime keeps its own rearranged copy of the weights beside the buffers.
     return Estimate(eve, dsp, grouped, sum(stored) + net.layout.size, buffers + 4 * sum(stored))

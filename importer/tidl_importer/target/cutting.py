@@ -26,7 +26,10 @@ class Cut(NamedTuple):
     @property
     def advice(self) -> str:
         share = "" if self.share is None else f" ({self.share:.0%} of the arithmetic)"
-        return f"To run what comes before{share} on the device and the rest on the host, add:\n  {self.line}"
+        return (
+            f"To run what comes before{share} on the device and the rest on the host, add:\n "
+            f" {self.line}"
+        )
 
 
 def advise_cut(
@@ -45,7 +48,9 @@ def advise_cut(
             return None
         shorter = Graph.of((model.tensors[names[node]] for node in ends), graph.nodes)
         if not (found := check(shorter)):
-            known = not any(isinstance(n.op, ops.HostOnly) and n.op.dims is None for n in graph.nodes)
+            known = not any(
+                isinstance(n.op, ops.HostOnly) and n.op.dims is None for n in graph.nodes
+            )
             share = _work(shorter) / max(_work(graph), 1) if known else None
             return Cut([names[node] for node in ends], share)
     return None

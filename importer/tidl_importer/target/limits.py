@@ -35,12 +35,13 @@ class Violation(NamedTuple):
     found: str
     rule: str
     hint: str
-    # The line of the offending field, where that is not the layer's own.
-    where: str = ""
 
     def __str__(self) -> str:
-        layer = str(self.source).replace(str(self.source.place), self.where or str(self.source.place), 1)
-        return f"{layer} {self.found}\n  rule: {self.rule}\n  hint: {self.hint}"
+        return f"{self.source} {self.found}\n  rule: {self.rule}\n  hint: {self.hint}"
+
+    def to_json(self) -> dict[str, object]:
+        words = {"found": self.found, "rule": self.rule, "hint": self.hint}
+        return self.source.place._asdict() | {"layer": self.source.layer} | words
 
 
 def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> str:
@@ -81,16 +82,20 @@ LAYER_LIMITS = (
         ops.Conv,
         f"one group of a convolution has at most {device.MAX_CHANNELS:,} channels; more are split",
         f"{NETS} (the manual says 1,024)",
-        lambda _, op: max(op.inputs, op.outputs) > device.MAX_CHANNELS
-        and f"has {op.inputs} inputs and {op.outputs} outputs",
+        lambda _, op: (
+            max(op.inputs, op.outputs) > device.MAX_CHANNELS
+            and f"has {op.inputs} inputs and {op.outputs} outputs"
+        ),
         "train the model with fewer channels",
     ),
     Limit(
         ops.Deconv | ops.Resize,
         "upsampling is by 2, 4, 8 or another power of two, the same along both axes",
         f"{MANUAL}, {NETS}",
-        lambda node, op: not (isinstance(op, ops.Deconv) and deconvolution_fits(op))
-        and f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}",
+        lambda node, op: (
+            not (isinstance(op, ops.Deconv) and deconvolution_fits(op))
+            and f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}"
+        ),
         f"choose an input size for which the factor is a power of two, or {ON_HOST}",
     ),
     Limit(
@@ -103,7 +108,8 @@ LAYER_LIMITS = (
     Limit(
         ops.Dense,
         f"an InnerProduct's inputs are a multiple of {device.DENSE_ALIGNMENT}, and at most"
-        f" {device.MAX_DENSE_INPUTS_TVM:,}; over {device.MAX_DENSE_NODES:,} are split if they can be",
+        f" {device.MAX_DENSE_INPUTS_TVM:,}; over {device.MAX_DENSE_NODES:,} are split if they can"
+        " be",
         f"{MANUAL}, {TVM}",
         lambda _, op: not _dense_fits(op) and f"has {op.inputs:,} inputs",
         f"pool before it, or {ON_HOST}",
@@ -127,9 +133,9 @@ LAYER_LIMITS = (
         f"ArgMax works across at most {device.MAX_ARGMAX_CHANNELS} channels",
         MANUAL,
         lambda node, op: (
-            op.axis or len(node.shape) != 3 or node.input.channels > device.MAX_ARGMAX_CHANNELS
-        )
-        and f"works along axis {op.axis + 1} of {describe(node.input.shape)}",
+            (op.axis or len(node.shape) != 3 or node.input.channels > device.MAX_ARGMAX_CHANNELS)
+            and f"works along axis {op.axis + 1} of {describe(node.input.shape)}"
+        ),
         ON_HOST,
     ),
     Limit(
@@ -137,11 +143,13 @@ LAYER_LIMITS = (
         "Concat, Slice, scales and shifts work along the channels of a map or a flat vector",
         MANUAL,
         lambda node, op: (
-            len(node.shape) not in (1, 3)
-            or getattr(op, "axis", 0)
-            or (not isinstance(op, ops.Concat) and len(node.shape) == 1)
-        )
-        and f"works along axis {getattr(op, 'axis', 0) + 1} of {describe(node.input.shape)}",
+            (
+                len(node.shape) not in (1, 3)
+                or getattr(op, "axis", 0)
+                or (not isinstance(op, ops.Concat) and len(node.shape) == 1)
+            )
+            and f"works along axis {getattr(op, 'axis', 0) + 1} of {describe(node.input.shape)}"
+        ),
         ON_HOST,
     ),
     Limit(
@@ -149,8 +157,10 @@ LAYER_LIMITS = (
         "values are rearranged only by flattening, shuffling channels, depth-to-space,"
         " space-to-depth and SSD's heads",
         MANUAL,
-        lambda node, op: not (isinstance(op, ops.Reshape) and len(node.shape) == 1)
-        and f"rearranges {describe(node.input.shape)} as {describe(node.shape)}",
+        lambda node, op: (
+            not (isinstance(op, ops.Reshape) and len(node.shape) == 1)
+            and f"rearranges {describe(node.input.shape)} as {describe(node.shape)}"
+        ),
         ON_HOST,
     ),
     Limit(
@@ -158,17 +168,21 @@ LAYER_LIMITS = (
         "DetectionOutput takes SSD's own heads (Permute, Flatten, Concat, Softmax), and priors"
         " that are not clipped",
         f"{MANUAL}, {NETS}",
-        lambda _, op: ("has clipped priors" if op.decoder.clip_priors else "")
-        or (not op.planar and "has inputs of another form"),
+        lambda _, op: (
+            ("has clipped priors" if op.decoder.clip_priors else "")
+            or (not op.planar and "has inputs of another form")
+        ),
         ON_HOST,
     ),
     Limit(
         ops.Op,
         "SoftMax, ArgMax and DetectionOutput are last: no file shows what Q they pass on",
         NETS,
-        lambda node, op: not isinstance(op, ops.HostOnly)
-        and any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
-        and "follows a softmax, an ArgMax or a DetectionOutput",
+        lambda node, op: (
+            not isinstance(op, ops.HostOnly)
+            and any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
+            and "follows a softmax, an ArgMax or a DetectionOutput"
+        ),
         ON_HOST,
     ),
 )
@@ -188,8 +202,7 @@ def violations(graph: Graph) -> list[Violation]:
 def _of_layers(graph: Graph) -> Iterator[Violation]:
     for node in graph.nodes:
         if isinstance(node.op, ops.HostOnly) and (fault := node.op.fault):
-            where = "" if fault.where == str(node.sources[0]) else fault.where
-            yield Violation(node.sources[0], fault.cause, READABLE, fault.hint or ON_HOST, where)
+            yield Violation(node.sources[0], fault.cause, READABLE, fault.hint or ON_HOST)
         for limit in LAYER_LIMITS:
             if isinstance(node.op, limit.kind) and (found := limit.found(node, node.op)):
                 yield Violation(node.sources[0], str(found), limit.rule, limit.hint)
@@ -201,8 +214,12 @@ def _of_net(graph: Graph) -> Iterator[Violation]:
     records = len(graph.nodes) - later_slices + len(graph.outputs)
     if records > MAX_RECORDS or len(graph.nodes) > MAX_BUFFERS:
         first = graph.nodes[min(MAX_RECORDS - MAX_LAYER_INPUTS, len(graph.nodes) - 1)]
-        yield Violation(first.sources[0], f"is where the net's {records} records run out", NET_SIZE, hint)
+        yield Violation(
+            first.sources[0], f"is where the net's {records} records run out", NET_SIZE, hint
+        )
     for ends in (graph.inputs, [output.node for output in graph.outputs]):
         if len(ends) > MAX_LAYER_INPUTS:
             found = f"is one of {len(ends)} inputs or outputs"
-            yield Violation(ends[-1].sources[0], found, NET_ENDS, "keep fewer with outDataNamesList")
+            yield Violation(
+                ends[-1].sources[0], found, NET_ENDS, "keep fewer with outDataNamesList"
+            )

@@ -35,7 +35,9 @@ class Lowered:
         return shares
 
 
-def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout = Layout.CURRENT) -> Lowered:
+def lower(
+    graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout = Layout.CURRENT
+) -> Lowered:
     size = 1 if bits <= 8 else 2
     result = Lowered(graph, Net([], size, size, layout=layout))
     records = result.net.records
@@ -50,7 +52,9 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout = Layo
             tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)
             result.index[output], result.tensor[output] = len(records), tensor
             record.outputs.append(tensor.with_range(0, 0) if record.outputs else tensor)
-        if record.type in (LayerType.SoftMax, LayerType.Pooling) and not getattr(node.op, "average", 0):
+        if record.type in (LayerType.SoftMax, LayerType.Pooling) and not getattr(
+            node.op, "average", 0
+        ):
             record.outputs[0] = record.outputs[0].with_range(0, 255)
         records.append(record)
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
@@ -63,7 +67,8 @@ def _slices_with(node: Node, graph: Graph) -> list[Node]:
     parts = [x for x in graph.users[node.input] if isinstance(x.op, ops.Slice)]
     if is_partition(parts):
         return sorted(parts, key=lambda x: getattr(x.op, "start", 0))
-    assert isinstance(op := node.op, ops.Slice)
+    op = node.op
+    assert isinstance(op, ops.Slice)
     unread = [ops.Slice(0, op.start), op, ops.Slice(op.stop, node.input.channels)]
     return [
         node if part is op else node.derive("unread", part, node.input)
@@ -72,7 +77,9 @@ def _slices_with(node: Node, graph: Graph) -> list[Node]:
     ]
 
 
-def _descriptor(node: Node, data_id: int, inputs: list[Descriptor], graph: Graph, input_q: int) -> Descriptor:
+def _descriptor(
+    node: Node, data_id: int, inputs: list[Descriptor], graph: Graph, input_q: int
+) -> Descriptor:
     shape = node.shape if len(node.shape) == 3 else (1, 1, node.size)
     dimensions = inputs[0].num_dim if inputs else 4
     if isinstance(node.op, ops.Detection):
@@ -81,7 +88,9 @@ def _descriptor(node: Node, data_id: int, inputs: list[Descriptor], graph: Graph
         dimensions = 1
     q = 0 if inputs else input_q
     channels, height, width = map(int, shape)
-    return Descriptor(data_id, int(node.signed), dimensions, q, *UNSET_RANGE, 0, 0, 0, 1, channels, height, width)
+    return Descriptor(
+        data_id, int(node.signed), dimensions, q, *UNSET_RANGE, 0, 0, 0, 1, channels, height, width
+    )
 
 
 def _feeds_detection(node: Node, graph: Graph) -> bool:
@@ -116,14 +125,20 @@ def _type_and_parameters(node: Node) -> tuple[LayerType, rp.Parameters]:
             )
         case ops.Pool() | ops.GlobalPool():
             window = _window(op) if isinstance(op, ops.Pool) else {}
-            return LayerType.Pooling, rp.PoolParameters.of(channels=node.channels, pool_type=op.average, **window)
+            return LayerType.Pooling, rp.PoolParameters.of(
+                channels=node.channels, pool_type=op.average, **window
+            )
         case ops.Concat():
             return LayerType.Concat, rp.ConcatParameters.of(axis=len(node.shape) == 1)
         case ops.ArgMax():
             return LayerType.ArgMax, rp.ChannelParameters.of(channels=node.input.channels)
         case ops.Detection():
             return LayerType.DetectionOutput, _detection(op)
-    plain = {ops.Reshape: LayerType.Flatten, ops.Slice: LayerType.Slice, ops.Softmax: LayerType.SoftMax}
+    plain = {
+        ops.Reshape: LayerType.Flatten,
+        ops.Slice: LayerType.Slice,
+        ops.Softmax: LayerType.SoftMax,
+    }
     return plain[type(op)], rp.Parameters()
 
 
@@ -143,7 +158,9 @@ def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> dict[str, float]:
         "pad": tuple((k - 1) // 2 for k in window.kernel) if centred else window.before,
         **({} if isinstance(op, ops.Pool) else {"dilation": window.dilation}),
     }
-    return {f"{name}_{axis}": values[i] for name, values in pairs.items() for i, axis in enumerate("hw")}
+    return {
+        f"{name}_{axis}": values[i] for name, values in pairs.items() for i, axis in enumerate("hw")
+    }
 
 
 def _convolution(op: ops.Conv | ops.Deconv, relu: bool) -> rp.ConvParameters:

@@ -6,11 +6,11 @@ from pathlib import Path
 from tidl_importer.frontends.caffe import inputs, pointwise, ssd, structural, windowed
 from tidl_importer.frontends.caffe.context import Context, Net, Priors
 from tidl_importer.frontends.caffe.dialect import Layer, read_layers
-from tidl_importer.frontends.model import InputSize, Model, RefusalError, failed_node, is_unknown
+from tidl_importer.frontends.model import InputSize, Model, failed_node, is_unknown
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output, Source
 from tidl_proto.caffe import read_caffemodel
-from tidl_proto.errors import InputError, Place, nearest
+from tidl_proto.errors import InputError, nearest
 from tidl_proto.prototxt import FieldError, read_prototxt
 
 Blob = Node | Priors
@@ -72,7 +72,9 @@ def load_caffe(path: Path, weights: Path | None, size: InputSize, mean_file: Pat
         if source.layer in read:
             builder.publish(source, [source.layer], [inputs.input_node(source, dims, size, net)])
     builder.labels = {top for layer in net.layers if layer.is_data for top in layer.tops}
-    builder.labels = (builder.labels | {source.layer for source, _ in declared}) - set(builder.blobs)
+    builder.labels = (builder.labels | {source.layer for source, _ in declared}) - set(
+        builder.blobs
+    )
     for layer in net.layers:
         if not layer.is_data:
             builder.add(layer)
@@ -154,7 +156,9 @@ class _Builder:
             )
         for name in tops:
             if name in self.blobs and name not in bottoms:
-                raise InputError(layer.source, f'writes "{name}", as an earlier layer does', "rename one")
+                raise InputError(
+                    layer.source, f'writes "{name}", as an earlier layer does', "rename one"
+                )
         if layer.kind in _HAVE_WEIGHTS and self.net.weights:
             first = self.weighted.setdefault(layer.name, layer)
             if first is not layer:
@@ -184,14 +188,15 @@ def _translate(c: Context, tops: int) -> Sequence[Blob]:
     except ops.ShapeError as error:
         raise c.refuse(str(error), "check the input's size and this layer") from None
     except FieldError as error:
-        raise RefusalError(error.where, error.cause, error.hint) from None
+        raise c.refuse(f"cannot be read at {error.where}: {error.cause}", error.hint) from None
     results = result if isinstance(result, Sequence) else [result]
     if len(results) != tops:
         raise c.refuse(f"has {tops} tops, and the device gives {len(results)}")
     for unread in layer.message.unread():
-        raise RefusalError(
-            Place(layer.source.place.file, unread.line),
-            f"has the field {unread.name}, which we do not know and which may change the result",
+        raise c.refuse(
+            f"has the unknown field {unread.name} at"
+            f" {layer.source.place._replace(line=unread.line)},"
+            " which may change the result",
             "if it has no effect on inference, remove it",
         )
     return results

@@ -56,7 +56,9 @@ class Net:
             owners = (
                 blob
                 for other in self.layers
-                for shared, blob in zip(other.shared_names, stored.get(other.name, []), strict=False)
+                for shared, blob in zip(
+                    other.shared_names, stored.get(other.name, []), strict=False
+                )
                 if name and shared == name
             )
             if (blob := next(owners, None)) is None:
@@ -111,7 +113,10 @@ class Context:
             return found + [np.broadcast_to(np.float32(-0.5), s) for s in shapes[len(found) :]]
         if not found:
             raise self._missing()
-        have, need = ([tuple(n for n in s if n != 1) for s in group] for group in ([b.shape for b in found], shapes))
+        have, need = (
+            [tuple(n for n in s if n != 1) for s in group]
+            for group in ([b.shape for b in found], shapes)
+        )
         if have != need:
             raise WeightsError(
                 self.layer.source,
@@ -124,7 +129,9 @@ class Context:
     def _missing(self) -> WeightsError:
         assert self.net.weights
         used = {layer.name for layer in self.net.layers}
-        spare = [name for name, blobs in self.net.weights.blobs.items() if blobs and name not in used]
+        spare = [
+            name for name, blobs in self.net.weights.blobs.items() if blobs and name not in used
+        ]
         closest = nearest(self.layer.name, spare)
         return WeightsError(
             self.layer.source,

@@ -28,7 +28,9 @@ def declared_inputs(message: Message) -> Iterator[tuple[Source, list[int]]]:
         yield source, shapes[index] if index < len(shapes) else []
 
 
-def layer_inputs(layer: Layer, net: Net, recorded: Recorded | None) -> Iterator[tuple[Source, list[int]]]:
+def layer_inputs(
+    layer: Layer, net: Net, recorded: Recorded | None
+) -> Iterator[tuple[Source, list[int]]]:
     """Every top of an Input layer, or a data layer's first; its others are labels."""
     if layer.kind == "input":
         shapes = [b.integers("dim") for b in layer.message.child("input_param").children("shape")]
@@ -54,7 +56,10 @@ def _data_shape(layer: Layer, net: Net, recorded: Recorded | None) -> list[int]:
         return [1, *shapes[0].integers("dim")[1:]]
     transform, memory = message.child("transform_param"), message.child("memory_data_param")
     crop = _transform(layer).crop_size
-    size = (recorded and recorded.resize) or (memory.integer("height", 0), memory.integer("width", 0))
+    size = (recorded and recorded.resize) or (
+        memory.integer("height", 0),
+        memory.integer("width", 0),
+    )
     height, width = transform.integer("crop_h", crop), transform.integer("crop_w", crop)
     grey = transform.flag("force_gray", False)
     grey |= not message.child("image_data_param").flag("is_color", True)
@@ -70,7 +75,9 @@ def _trained_channels(top: str, net: Net) -> int:
         if layer.bottoms[:1] == [top]:
             blobs = net.blobs(layer)
             if layer.kind == "convolution" and blobs and blobs[0].ndim == 4:
-                return int(blobs[0].shape[1]) * layer.message.child("convolution_param").integer("group", 1)
+                return int(blobs[0].shape[1]) * layer.message.child("convolution_param").integer(
+                    "group", 1
+                )
             top = next(iter(layer.tops), top)
     return 0
 

@@ -76,7 +76,9 @@ def batch_norm(c: Context) -> Node:
     else:
         mean, variance, (factor,) = c.blobs(channels, channels, (1,))
         # A factor of 0 beside real statistics is NVCaffe's, which stores them undivided.
-        mean, variance = (np.divide(blob, factor or 1, dtype=np.float64) for blob in (mean, variance))
+        mean, variance = (
+            np.divide(blob, factor or 1, dtype=np.float64) for blob in (mean, variance)
+        )
     if c.net.weights is None:
         mean, variance, scale = np.full(channels, 0.5), np.ones(channels), 1.0
     if not mean.any() and not variance.any():

@@ -20,7 +20,10 @@ def prior_box(c: Context) -> Priors:
     side = p.integer("img_size", 0)
     image = p.integer("img_w", side) or width, p.integer("img_h", side) or height
     step = p.number("step", 0)
-    steps = p.number("step_w", step) or image[0] / columns, p.number("step_h", step) or image[1] / rows
+    steps = (
+        p.number("step_w", step) or image[0] / columns,
+        p.number("step_h", step) or image[1] / rows,
+    )
     smallest, largest = p.numbers("min_size"), p.numbers("max_size")
     given, variances = p.numbers("aspect_ratio"), p.numbers("variance") or [0.1]
     if not smallest or len(largest) not in (0, len(smallest)) or len(variances) not in (1, 4):

@@ -66,7 +66,9 @@ def reshape(c: Context) -> Node:
     first, count = p.integer("axis", 0), p.integer("num_axes", -1)
     first += len(whole) + 1 if first < 0 else 0
     wanted = p.child("shape").integers("dim")
-    copied = [(*whole, 0)[min(first + i, len(whole))] if n == 0 else n for i, n in enumerate(wanted)]
+    copied = [
+        (*whole, 0)[min(first + i, len(whole))] if n == 0 else n for i, n in enumerate(wanted)
+    ]
     dims = [*whole[:first], *copied, *(whole[first + count :] if count >= 0 else ())]
     if dims[:1] == [c.net.batch]:
         dims[0] = 1

@@ -32,7 +32,10 @@ def _sizes(c: Context, p: Message, name: str, prefix: str, default: int | None) 
 
 def _window(c: Context, p: Message) -> Window:
     pad = _sizes(c, p, "pad", "pad", 0)
-    kernel, stride = _sizes(c, p, "kernel_size", "kernel", None), _sizes(c, p, "stride", "stride", 1)
+    kernel, stride = (
+        _sizes(c, p, "kernel_size", "kernel", None),
+        _sizes(c, p, "stride", "stride", 1),
+    )
     return Window(kernel, stride, before=pad, after=pad)
 
 
@@ -50,7 +53,9 @@ def convolution(c: Context) -> list[Node]:
     transposed = c.layer.kind == "deconvolution"
     major, minor = (channels, outputs) if transposed else (outputs, channels)
     shapes = [(major, minor // groups, *window.kernel), (outputs,)]
-    filled = _bilinear(window.kernel) if bilinear == "bilinear" and max(window.kernel) < 4096 else None
+    filled = (
+        _bilinear(window.kernel) if bilinear == "bilinear" and max(window.kernel) < 4096 else None
+    )
     weights, *bias = c.blobs(*shapes[: 1 + p.flag("bias_term", True)], filled=filled)
     if transposed:
         by_input = weights.reshape(groups, channels // groups, -1, *window.kernel)
@@ -81,7 +86,9 @@ def pooling(c: Context) -> Node:
         return c.add(ops.GlobalPool(method == "AVE"))
     window, size = _window(c, p), as_map(c.x.shape)[1:]
     pads = (window.before, window.after)
-    return c.add(ops.Pool(window.rounded_up(size) if all(rounds_up) else window, method == "AVE", pads))
+    return c.add(
+        ops.Pool(window.rounded_up(size) if all(rounds_up) else window, method == "AVE", pads)
+    )
 
 
 def upsample(c: Context) -> Node:

@@ -143,7 +143,9 @@ def batch_norm(c: Call, axis: int, epsilon: float) -> Operand:
     return c.apply(ops.Affine.of(x.node.channels, gain, shift - mean * gain), x)
 
 
-def implied_activation(c: Call, x: Operand, scale: float, zero: int, low: int, high: int) -> Operand:
+def implied_activation(
+    c: Call, x: Operand, scale: float, zero: int, low: int, high: int
+) -> Operand:
     """Quantisers drop a ReLU or ReLU6 that the integers' own range performs."""
     if zero != low or not isinstance(x, Value):
         return x

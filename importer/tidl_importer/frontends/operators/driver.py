@@ -69,7 +69,9 @@ def _input(source: Source, dims: tuple[int, ...] | None, size: InputSize, last: 
         return Value(node, CHANNELS_LAST) if last else Value.of(node)
     if len(dims) == 3:
         shape = size.resolve(source, 1, *dims[1:])
-        return Value.of(make_node(source, ops.Reshape(shape[1:]), make_node(source, ops.Input(shape))))
+        return Value.of(
+            make_node(source, ops.Reshape(shape[1:]), make_node(source, ops.Input(shape)))
+        )
     if len(dims) != 2:
         raise InputError(source, f"has {len(dims)} axes", "the device takes 2 to 4")
     shape = size.resolve(source, 1, 0, 0) if size.width else size.resolve(source, dims[1], 1, 1)
@@ -124,7 +126,8 @@ def _translate(c: Call, dialect: Dialect) -> Sequence[Result]:
                 result = translate(c)
             for name in c.attributes.keys() - c.read if dialect.strict else ():
                 raise c.refuse(f"has the attribute {name}, which we do not know")
-            return result if isinstance(result, list) else [np.asarray(result) if isinstance(result, np.generic) else result]
+            results = result if isinstance(result, Sequence) else [result]
+            return [x if isinstance(x, Value | Dilated) else np.asarray(x) for x in results]
     except InputError as error:
         fault = error
     # Shapes and attributes come from the file, so any of these can be its doing.

@@ -14,7 +14,9 @@ from tidl_sim.fixed import Array
 from tidl_sim.windows import Pair, Window, pair
 
 
-def window_of(c: Call, kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int] = (1, 1)) -> Window:
+def window_of(
+    c: Call, kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int] = (1, 1)
+) -> Window:
     if not len(kernel) == len(stride) == len(dilation) == 2:
         raise c.refuse(f"has {len(kernel)} spatial axes, and the device has two")
     for what, sizes in (("kernel", kernel), ("stride", stride), ("dilation", dilation)):

@@ -117,7 +117,9 @@ def pad(c: Call, amounts: Array, mode: Any = "constant", value: float = 0) -> Op
     x = c.operand()
     c.check_size(np.add(x.shape, amounts.sum(axis=1)).tolist())
     if not isinstance(x, Value):
-        return np.pad(x, amounts, mode, **({"constant_values": value} if mode == "constant" else {}))
+        return np.pad(
+            x, amounts, mode, **({"constant_values": value} if mode == "constant" else {})
+        )
     if not amounts.any():
         return x
     if amounts[: x.batched].any():

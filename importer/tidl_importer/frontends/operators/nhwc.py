@@ -53,7 +53,12 @@ def batch_to_space(c: Call) -> Operand:
 
 
 def deconvolve(
-    c: Call, op: ops.Deconv, x: Value, output: Sequence[int], same: bool, layout: Order = CHANNELS_LAST
+    c: Call,
+    op: ops.Deconv,
+    x: Value,
+    output: Sequence[int],
+    same: bool,
+    layout: Order = CHANNELS_LAST,
 ) -> Value:
     """The transpose of a convolution whose input has the size `output`."""
     before = op.window.same(pair(output)).before if same else (0, 0)
@@ -62,7 +67,9 @@ def deconvolve(
     return layers.on_map(c, replace(op, window=window), x, layout)
 
 
-def pool(c: Call, window: Window, same: bool, average: bool, layout: Order = CHANNELS_LAST) -> Value:
+def pool(
+    c: Call, window: Window, same: bool, average: bool, layout: Order = CHANNELS_LAST
+) -> Value:
     window = window.same(layers.map_size(c, c.value(), layout)) if same else window
     return layers.on_map(c, ops.Pool(window, average), c.value(), layout)
 
@@ -97,7 +104,9 @@ def strided_slice(c: Call) -> Operand:
 
 def slice_(c: Call) -> Operand:
     bounds = enumerate(zip(c.integers(1), c.integers(2), strict=True))
-    ranges = {axis: slice(start, None if size < 0 else start + size) for axis, (start, size) in bounds}
+    ranges = {
+        axis: slice(start, None if size < 0 else start + size) for axis, (start, size) in bounds
+    }
     return movement.take(c, c.operand(), ranges)
 
 

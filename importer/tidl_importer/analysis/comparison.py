@@ -1,0 +1,50 @@
+"""The three comparisons: float and simulator, dumps and both, and two folders of dumps."""
+
+from pathlib import Path
+
+from tidl_importer.analysis.cautions import cautions
+from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges
+from tidl_importer.analysis.dumps import compare_folders
+from tidl_importer.analysis.findings import Comparison, Row
+from tidl_importer.analysis.measure import Measurement
+from tidl_importer.analysis.subject import Subject, open_subject
+from tidl_importer.analysis.traces import TraceComparison
+from tidl_importer.pipeline import verify
+from tidl_importer.progress import Progress, silent
+from tidl_proto.config import Overrides
+from tidl_proto.errors import InputError
+
+
+def compare(
+    source: Path | str,
+    traces: Path | str | None = None,
+    overrides: Overrides | None = None,
+    net: Path | str | None = None,
+    progress: Progress = silent,
+) -> Comparison:
+    """`source` is a convert.txt or a folder of dumps. `net` only names two folders' tensors."""
+    if Path(source).is_dir():
+        if traces is None:
+            raise InputError(source, "is a folder", "give a convert.txt, or two folders of dumps")
+        return compare_folders(Path(source), Path(traces), Path(net) if net else None)
+    with open_subject(source, overrides, progress) as subject:
+        if traces is not None:
+            return TraceComparison(subject, Path(traces)).compare()
+        return with_float(
+            subject, verify(subject.pairing, subject.samples, progress, detailed=True)
+        )
+
+
+def with_float(subject: Subject, measurement: Measurement) -> Comparison:
+    rows = [
+        Row(x.link.tensor.data_id, x.link.name).fill(x.accumulated, x.usage, x.alone)
+        for x in measurement.layers.values()
+    ]
+    findings = list(diagnose_contract(subject.pairing))
+    bad = measurement.first_bad
+    first = rows[0].name if findings else bad.link.name if bad else None
+    findings += diagnose_ranges(measurement)
+    notes = [*subject.notes, *subject.pairing.prepared.warnings, *subject.samples.warnings]
+    notes += cautions(measurement)
+    title = f"The simulator against the float model, on {measurement.frames} sample frame(s)"
+    return Comparison(title, rows, first, findings, measurement.scores, notes)

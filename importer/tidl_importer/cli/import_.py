@@ -1,0 +1,66 @@
+"""tidl import"""
+
+import shlex
+from argparse import Namespace
+
+from tidl_importer.cli import terminal
+from tidl_importer.cli.layers import print_layers
+from tidl_importer.cli.terminal import say, section
+from tidl_importer.pipeline import import_model
+from tidl_importer.preparation import some_of
+from tidl_importer.quantise.steps import DESCRIPTIONS
+from tidl_importer.results import ImportResult
+
+
+def run(options: Namespace) -> bool:
+    result = import_model(options.config, dict(options.set), terminal.progress)
+    if options.json:
+        terminal.print_json(result.to_json())
+    else:
+        _print(result, [options.config, *(f"--set={key}={value}" for key, value in options.set)])
+    return result.ok
+
+
+def _print(result: ImportResult, arguments: list[str]) -> None:
+    manifest, measurement, files = result.manifest, result.measurement, result.files
+    say(f"{result.prepared.settings.model}, calibrated on {result.frames:,} frame(s)\n", "heading")
+    print_layers(result.view, result.errors())
+    section("Rewrites", manifest.rewrites + result.inexact)
+    section(
+        "Steps skipped, since they hurt on held-out frames",
+        (DESCRIPTIONS[s] for s in result.quantised.skipped),
+    )
+    for info in manifest.inputs:
+        section(f"Input {info.name}", info.description)
+    section("Output", (f"{info.name}: {info.description}" for info in manifest.outputs))
+    section(
+        "Left for the host", [some_of(manifest.left_for_host, 8)] * bool(manifest.left_for_host)
+    )
+    section("Assumed about the device, since no published file confirms it", manifest.assumptions)
+    section("Warnings", result.warnings, "warning")
+    section(
+        "Check: the written bytes on the simulator, against the float model, on"
+        f" {measurement.frames:,} of the samples",
+        (f"{score.name}: {score.describe()}" for score in measurement.scores),
+    )
+    if bad := measurement.first_bad:
+        say(
+            "\nFAILED: the result does not match the float model. The first bad layer is"
+            f' "{bad.link.name}" (SQNR {bad.accumulated.sqnr:.1f} dB).',
+            "bad",
+        )
+        say(
+            f"Your output files were not touched; the rejected ones are in {files['traces']}. To"
+            " see why:"
+        )
+        rejected = (
+            f"--set=outputNetFile={files['net'].absolute()}",
+            f"--set=outputParamsFile={files['params'].absolute()}",
+        )
+        say("  " + shlex.join(["tidl", "compare", *arguments, *rejected]))
+    else:
+        section("Written", (", ".join(str(path) for path in files.values()),))
+        say(
+            "\nOK: matches the float model on the simulator. Nothing here has run on a board.",
+            "good",
+        )
