@@ -166,7 +166,7 @@ def _batches(reader: Reader, entries: list[Entry], machine: Machine) -> Iterator
     """`numFrames` frames, starting again at the end of the data as tidl-api's examples do."""
     rounds = repeat(entries) if reader.limit else [entries]
     frames = islice(chain.from_iterable(map(reader.frames, rounds)), reader.limit)
-    for batch in reader.batches(frames, machine.batch_size):
+    for batch in reader.batches(frames, machine.long_batch_size):
         yield [
             np.concatenate([x, np.zeros_like(x)], axis=1) if x.shape[1] < tensor.channels else x
             for x, tensor in zip(batch.data, machine.inputs, strict=True)

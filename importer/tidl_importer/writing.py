@@ -81,7 +81,7 @@ def write_import(
         for path, data in files.values():
             outputs.write(path, data)
         stream = outputs.open(to.traces / "stats_tool_out.bin")
-        batches = map(samples.batch, in_batches(range(len(samples)), machine.batch_size))
+        batches = map(samples.batch, in_batches(range(len(samples)), machine.long_batch_size))
         for run in machine.stream(map(pairing.device_inputs, batches)):
             stream.write(run.output_bytes())
             advance(len(run.outputs[0].q))

@@ -44,7 +44,8 @@ KEYS = (
 FIXED = {"readQ": 0, "randInput": 0, "noZeroCoeffsPercentage": 100}
 WITHOUT_EFFECT = (
     "writeInput", "testCaseName", "testCaseDesc", "performanceTestcase",
-    *(side + key for side in ("in", "out") for key in ("ConvType", "IsSigned", "ScaleF2Q", "IsNCHW")),
+    "inConvType", "inIsSigned", "inScaleF2Q", "inIsNCHW",
+    "outConvType", "outIsSigned", "outScaleF2Q", "outIsNCHW",
 )  # fmt: skip
 ALL_KEYS = (*KEYS, *(Key(name, "", "") for name in (*FIXED, *WITHOUT_EFFECT)))
 

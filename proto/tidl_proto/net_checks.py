@@ -66,7 +66,7 @@ def _shapes_agree(record: Record) -> bool:
                 (source.height, result.height, p.kernel_h, p.stride_h, p.pad_h),
                 (source.width, result.width, p.kernel_w, p.stride_w, p.pad_w),
             ]
-            fits = all(_window_fits(*axis) for axis in axes)
+            fits = all(_window_fits(*axis) or _starts_inside(*axis) for axis in axes)
             return fits and result.channels == source.channels and p.pool_type in (0, 1)
         case rp.InnerProductParameters():
             return (p.in_nodes, p.out_nodes) == (source.size, result.size)
@@ -113,6 +113,11 @@ def _convolution_agrees(record: Record, p: rp.ConvParameters) -> bool:
         if min(kernel, dilation) < 1 or not _window_fits(size, count * pooling, span, stride, pad):
             return False
     return True
+
+
+def _starts_inside(size: int, count: int, span: int, stride: int, pad: int) -> bool:
+    sane = 0 <= pad < span <= MAX_WINDOW and 1 <= stride <= MAX_WINDOW
+    return sane and (count - 1) * stride - pad < size
 
 
 def _window_fits(size: int, count: int, span: int, stride: int, pad: int) -> bool:

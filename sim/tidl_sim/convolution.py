@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tidl_sim.fixed import Array
 from tidl_sim.windows import (
     Pair,
     Window,
+    as_runs,
     channels_first,
     channels_last,
     new_maps,
@@ -19,7 +19,7 @@ from tidl_sim.windows import (
 )
 
 _TILE_BYTES = 256 << 10
-_MIN_TILE_ROWS = 256  # below this, BLAS spends its time packing the weights
+_MIN_TILE_ROWS = 512  # below this, BLAS spends its time packing the weights
 
 
 class Convolver:
@@ -58,17 +58,26 @@ class Convolver:
         frames, rows, columns = view.shape[1:4]
         depth = self.matrix.shape[1]
         result = np.empty((frames, rows, columns, self.outputs), self.dtype)
+        flat, width = result.reshape(-1, self.outputs), self.outputs // self.groups
         wanted = max(_TILE_BYTES // (depth * self.dtype.itemsize), _MIN_TILE_ROWS)
-        row_step = math.ceil(rows / math.ceil(rows * columns / wanted))
-        frame_step = max(wanted // (rows * columns), 1)
-        width = self.outputs // self.groups
-        for group, frame, row in product(
-            range(self.groups), range(0, frames, frame_step), range(0, rows, row_step)
+        tile = math.ceil(len(flat) / math.ceil(len(flat) / wanted))
+        converted = None if x.dtype == self.dtype else np.empty((tile, depth), self.dtype)
+        # Bytes are gathered several tiles at a time, since they take a quarter of the room.
+        lines = max(tile * self.dtype.itemsize**2 // x.itemsize**2 // columns, 1)
+        row_step, frame_step = math.ceil(rows / math.ceil(rows / lines)), max(lines // rows, 1)
+        for frame, row, group in product(
+            range(0, frames, frame_step), range(0, rows, row_step), range(self.groups)
         ):
-            tile = (slice(frame, frame + frame_step), slice(row, row + row_step))
-            patches = _gather(view[group][tile]).reshape(-1, depth).astype(self.dtype, copy=False)
-            out = result[tile].reshape(-1, self.outputs)[:, group * width : (group + 1) * width]
-            np.matmul(patches, self.matrix[group], out=out)
+            patches = _gather(view[group, frame : frame + frame_step, row : row + row_step])
+            patches = patches.reshape(-1, depth)
+            out = flat[(frame * rows + row) * columns :, group * width : (group + 1) * width]
+            if converted is None:
+                np.matmul(patches, self.matrix[group], out=out[: len(patches)])
+                continue
+            for start in range(0, len(patches), tile):
+                part = converted[: len(patches) - start]
+                part[...] = patches[start : start + tile]
+                np.matmul(part, self.matrix[group], out=out[start : start + len(part)])
         return result
 
 
@@ -115,13 +124,12 @@ def undilated(weights: Array, dilation: Pair) -> Array:
 
 
 def _gather(view: Array) -> Array:
-    """A contiguous copy of windows. numpy copies a short run fastest as one opaque item."""
+    """A contiguous copy of windows."""
     if view.flags.c_contiguous:
         return view
     if view.strides[-2] == view.shape[-1] * view.itemsize:
         view = view.reshape(*view.shape[:-2], -1)
-    item: Any = np.dtype((np.void, view.shape[-1] * view.itemsize))
-    runs = view.view(item)[..., 0] if view.strides[-1] == view.itemsize else view
+    runs = as_runs(view) if view.strides[-1] == view.itemsize else view
     return np.ascontiguousarray(runs).view(view.dtype)
 
 

@@ -52,7 +52,9 @@ class Machine:
                 except ValueError as error:
                     raise damaged(name, f"in record {index}, {error}") from None
         largest = max(output.size for record in net.records for output in record.outputs)
+        # The first suits work that also runs the float model; the second, the simulator alone.
         self.batch_size = parallel.batch_size(largest)
+        self.long_batch_size = parallel.long_batch_size(largest)
 
     @classmethod
     def from_bytes(
@@ -133,11 +135,11 @@ class Machine:
         data_ids = [kernel.output.data_id for kernel in self.rescaling.values()]
 
         def linked() -> Iterator[tuple[T, Sequence[Array], MovingRanges]]:
-            frame, ranges = 0, None
+            frames, ranges = range(0), None
             for item in items:
                 inputs = inputs_of(item)
-                ranges = MovingRanges(history, cores, frame, data_ids, ranges)
-                frame += len(inputs[0])
+                frames = range(frames.stop, frames.stop + len(inputs[0]))
+                ranges = MovingRanges(history, cores, frames, data_ids, ranges)
                 yield item, inputs, ranges
 
         def work(job: tuple[T, Sequence[Array], MovingRanges]) -> R:

@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 MAX_WORKERS = 8
 _BATCH_VALUES = 1 << 19
+_LONG_BATCH_VALUES = 5 << 20
 
 
 @cache
@@ -37,6 +38,11 @@ def workers() -> int:
 def batch_size(largest_tensor: int) -> int:
     """As many frames as keep one tensor in cache."""
     return max(1, min(_BATCH_VALUES // largest_tensor, 256))
+
+
+def long_batch_size(largest_tensor: int) -> int:
+    """Frames for integer kernels, which divide a batch themselves and reuse weights across it."""
+    return max(1, min(_LONG_BATCH_VALUES // largest_tensor, 256))
 
 
 def in_batches(frames: Sequence[int], size: int) -> list[Sequence[int]]:

@@ -68,15 +68,17 @@ class MovingRanges:
         self,
         history: History,
         cores: int,
-        first_frame: int,
+        frames: range,
         data_ids: list[int],
         previous: "MovingRanges | None",
     ) -> None:
-        self.history, self.cores, self.first_frame = history, cores, first_frame
+        self.history, self.cores, self.frames = history, cores, frames
         self.needs_seen = history.moves
         self.after: dict[int, Future[list[tuple[int, int]]]] = {}
         if history.moves:
             self.after = {data_id: Future() for data_id in data_ids}
+        # For each layer that is part of the way through: its next frame, and the ranges so far.
+        self._under_way: dict[int, tuple[int, list[tuple[int, int]]]] = {}
         self.before = previous.after if previous else {}
 
     def for_frames(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
@@ -91,9 +93,13 @@ class MovingRanges:
             future.cancel()
 
     def _move(self, data_id: int, stored: tuple[int, int], seen: Integers) -> Integers:
-        ranges = list(self.before[data_id].result()) if self.before else [stored] * self.cores
+        if data_id in self._under_way:
+            first, ranges = self._under_way[data_id]
+        else:
+            first = self.frames.start
+            ranges = list(self.before[data_id].result()) if self.before else [stored] * self.cores
         used = []
-        for frame, (seen_low, seen_high) in enumerate(seen.tolist(), self.first_frame):
+        for frame, (seen_low, seen_high) in enumerate(seen.tolist(), first):
             turn, core = divmod(frame, self.cores)
             percent = self.history.early if turn < EARLY_FRAMES else self.history.late
             low, high = ranges[core]
@@ -102,5 +108,7 @@ class MovingRanges:
                 low + int((seen_low - low) * percent / 100),
                 high + int((seen_high - high) * percent / 100),
             )
-        self.after[data_id].set_result(ranges)
+        self._under_way[data_id] = first + len(seen), ranges
+        if first + len(seen) == self.frames.stop:
+            self.after[data_id].set_result(ranges)
         return np.array(used, np.int64)

@@ -87,6 +87,11 @@ def along_rows(values: Array, like: Array) -> Array:
     return channels_first(rows)
 
 
+def as_runs(x: Array) -> Array:
+    """The contiguous last axis as one opaque item, which numpy copies much faster if short."""
+    return x.view(np.dtype((np.void, x.shape[-1] * x.itemsize)))[..., 0]
+
+
 def padded(x: Array, before: Pair, size: Pair, dtype: Any, fill: Any = 0) -> Array:
     """`x`, whose axes are (..., height, width, channels), placed in a map of `size`."""
     (top, left), (height, width) = before, size
@@ -96,8 +101,11 @@ def padded(x: Array, before: Pair, size: Pair, dtype: Any, fill: Any = 0) -> Arr
     result = np.empty((*x.shape[:-3], height, width, x.shape[-1]), dtype)
     top, left = max(top, 0), max(left, 0)
     bottom, right = top + x.shape[-3], left + x.shape[-2]
-    result[..., top:bottom, left:right, :] = x
-    if x.shape[-3:-1] != size:
+    inside = result[..., top:bottom, left:right, :]
+    if x.dtype == dtype and x.strides[-1] == x.itemsize and x.strides[-2] != inside.strides[-2]:
+        inside, x = as_runs(inside), as_runs(x)
+    inside[...] = x
+    if (bottom - top, right - left) != size:
         result[..., :top, :, :] = result[..., bottom:, :, :] = fill
         result[..., :left, :] = result[..., right:, :] = fill
     return result

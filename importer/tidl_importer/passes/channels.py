@@ -73,9 +73,8 @@ def _aligned(flat: Node, owner: Node, uses: Uses) -> Node | None:
     if flat.size % device.DENSE_ALIGNMENT == 0:
         return flat
     shared = uses.all(flat, lambda user: isinstance(user.op, ops.Dense))
-    pooled = isinstance(flat.op, ops.GlobalPool)
-    source = flat.input if is_flatten(flat) or pooled else flat
-    area = 1 if pooled else source.size // source.channels
+    source = flat.input if is_flatten(flat) else flat
+    area = source.size // source.channels
     step = device.DENSE_ALIGNMENT // math.gcd(area, device.DENSE_ALIGNMENT)
     channels = -(-source.channels // step) * step
     if source is flat:
@@ -89,7 +88,7 @@ def _aligned(flat: Node, owner: Node, uses: Uses) -> Node | None:
         sources = np.r_[np.arange(source.channels), [-1] * (channels - source.channels)]
         wide = owner.derive("widen", ops.Conv.selecting(sources, source.channels), source)
         wide = replace(wide, equals=source.equals)
-    return flat.becomes(flat.op if pooled else ops.flatten(wide.shape), wide)
+    return flat.becomes(ops.flatten(wide.shape), wide)
 
 
 def _aligned_merge(flat: Node, owner: Node, uses: Uses) -> Node | None:

@@ -39,7 +39,7 @@ def rescale_concatenated_input(node: Node, uses: Uses) -> Node | None:
 @rule("layer added to undo the rounding of the device's global average")
 def correct_global_average(node: Node, uses: Uses) -> Node | None:
     """Needless if a layer with weights on either side can take the correction."""
-    if not isinstance(node.op, ops.GlobalPool) or not node.op.average or node.op.flat:
+    if not isinstance(node.op, ops.GlobalPool) or not node.op.average:
         return None
 
     def has_weights(user: Node) -> bool:

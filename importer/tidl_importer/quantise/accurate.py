@@ -11,7 +11,6 @@ from tidl_importer.quantise.statistics import FrameReader, Statistics, observe
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import real_ends
 from tidl_importer.target.lowering import Lowered
-from tidl_importer.tune import T
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
@@ -29,7 +28,7 @@ def quantise(
         statistics = observe(lowered.graph, read, frames, progress)
         found = sensitivity(lowered.graph, statistics, read)
         split, skipped = statistics.split, []
-        if len(split.held_out) > 1 and T("trial", 1):
+        if len(split.held_out) > 1:
             skipped = _harmful_steps(lowered, read, statistics, found, steps, bits, progress)
         steps -= set(skipped)
         plan = Planner(lowered.graph, statistics.everything, found, bits).plan(steps)
@@ -38,7 +37,6 @@ def quantise(
             fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
             result = fitter.run(read, advance)
     result.skipped = skipped
-    result.debug = found, plan, statistics
     return result
 
 

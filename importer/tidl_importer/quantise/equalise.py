@@ -14,12 +14,14 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.sensitivity import Sensitivity
 from tidl_importer.quantise.ties import UNIT_GAIN, Ties
-from tidl_importer.tune import T
 from tidl_sim.fixed import Array, top
 
 _POWER = 16
-_ROUNDS = int(T("rounds", 60))
+_ROUNDS = 60
+_PACE = 0.6
 _GAIN_LIMIT = 1e4
+# The share of the weights' rounding noise that error feedback does not remove.
+_LEFT_BY_FEEDBACK = 0.2
 
 Pulls = list[tuple[Array, Array, Array]]  # gain indexes, pull down, pull up
 
@@ -48,8 +50,9 @@ class _WeightNoise:
         scale = largest.max()
         self.powers = _power(largest / scale).reshape(op.groups, op.outputs // op.groups, -1)
         taps = op.weights[0, 0].size
-        discount = T("kdw", 0.3) if op.groups > 1 else T("kw", 0.3)
-        self.cost = found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2 * discount
+        self.cost = (
+            found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2 * _LEFT_BY_FEEDBACK
+        )
         self.variance = found.variance[node.input].reshape(op.groups, -1) * taps
 
     def pulls(self, gain: Array) -> Pulls:
@@ -99,7 +102,7 @@ def equalise(
         pulls = [pull for term in terms for pull in term.pulls(gain)]
         indexes, down, up = map(np.concatenate, zip(*pulls, strict=True))
         down, up = (np.bincount(indexes, pull, len(gain)) + 1e-200 for pull in (down, up))
-        gain *= ((up / down) ** (T("eta", 0.6) / (_POWER + 2))).clip(0.5, 2)
+        gain *= ((up / down) ** (_PACE / (_POWER + 2))).clip(0.5, 2)
         gain = gain.clip(np.maximum(floors, 1 / _GAIN_LIMIT), _GAIN_LIMIT)
         gain[UNIT_GAIN] = 1
     return gain

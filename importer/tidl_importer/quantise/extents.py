@@ -7,9 +7,20 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.statistics import Observed, is_rounded, unpooled_shape
-from tidl_importer.tune import T
+from tidl_importer.quantise.statistics import KEPT_EXTREMES, Observed, is_rounded, unpooled_shape
 from tidl_sim.fixed import Array
+
+# A channel reaches the mean of this share of the frames' peaks, and this many deviations.
+_USUAL_PEAK_SHARE = 0.15
+_LIKELY_DEVIATIONS = 2.5
+# Divided by the frames: how far every channel's reach is moved toward the widest one's.
+_DOUBT = 0.5
+_RELU6_ROOM = 1.2
+_FEW_FRAMES = 16
+# Errors, as multiples of what they seem to be beside rounding noise.
+_WORTH_CLIPPING = 4
+_CLIPPING_WEIGHT = 2
+_PEAK_NEIGHBOURS = 4
 
 
 class Extent(NamedTuple):
@@ -23,36 +34,36 @@ class Extent(NamedTuple):
 
 
 def margin(frames: int) -> float:
-    return float(1 + T("m0", 0.0) + T("m1", 1.0) * frames**-0.75)
+    return float(1 + frames**-0.75)
 
 
 def extent(seen: Observed, offset: Array) -> Extent:
     widen = margin(seen.frames)
     sides = np.concatenate([seen.highs, seen.lows] if seen.node.signed else [seen.highs])
     peaks = np.abs(seen.activated(sides) - offset) * widen
-    likely = seen.mean + T("sig", 4) * np.outer([1, -1], seen.deviation)
-    usual = np.sort(peaks, axis=0)[-max(int(T("topk", 0.0) * min(seen.frames, 64)), 1) :].mean(
-        axis=0
-    )
+    likely = seen.mean + _LIKELY_DEVIATIONS * np.outer([1, -1], seen.deviation)
+    usual = np.sort(peaks, axis=0)[
+        -max(int(_USUAL_PEAK_SHARE * min(seen.frames, KEPT_EXTREMES)), 1) :
+    ].mean(axis=0)
     reach = np.maximum(usual, np.abs(seen.activated(likely) - offset).max(axis=0))
-    reach = np.maximum(reach, T("sigfloor", 2) * seen.deviation)
-    reach += (reach.max() - reach) * min(1, T("blend", 1) / seen.frames)
+    reach = np.maximum(reach, seen.deviation)
+    reach += (reach.max() - reach) * min(1, _DOUBT / seen.frames)
     if getattr(seen.node.op, "activation", None) is ops.Activation.RELU6:
         # The device's own clip will hold these channels to their reach, so it must be generous.
-        reach = np.maximum(reach, peaks.max(axis=0) * T("six", 1.0))
+        reach = np.maximum(reach, peaks.max(axis=0) * _RELU6_ROOM)
         peaks, reach = np.minimum(peaks, 6), np.minimum(reach, 6)
     return Extent(peaks, np.maximum(reach, 1e-12), offset)
 
 
 def needs_relu6(seen: Observed) -> Array:
     """The channels that go past 6 so often that letting them would cost more than rounding."""
-    excess = np.square((seen.rows - 6).clip(0)).mean(axis=(0, 1))
-    doubt = (seen.highs[0] * margin(seen.frames) > 6) & (seen.frames < 16)
-    return np.asarray(doubt | (excess > T("pin", 4) * (6 / 255) ** 2 / 12))
+    excess = np.square((seen.tails - 6).clip(0)).sum(axis=0) / seen.row_count
+    doubt = (seen.highs[0] * margin(seen.frames) > 6) & (seen.frames < _FEW_FRAMES)
+    return np.asarray(doubt | (excess > _WORTH_CLIPPING * (6 / 255) ** 2 / 12))
 
 
 def least_error_step(
-    members: list[tuple[Observed, Extent, Array, Array]], top: int, clip: bool
+    members: list[tuple[Observed, Extent, Array, Array]], top: int, clip: bool, is_output: bool
 ) -> float:
     """The step, before each channel's gain, for tensors that share a range.
 
@@ -60,6 +71,10 @@ def least_error_step(
     """
     widest = max(float((extent.peaks / gain).max()) for _, extent, gain, _ in members)
     widest = widest or max(float((extent.reach / gain).max()) for _, extent, gain, _ in members)
+    if is_output:  # nothing after it can make up for clipping, and few values show little
+        reach = max(float((extent.reach / gain).max()) for _, extent, gain, _ in members)
+        values = min(seen.frames * seen.node.size for seen, *_ in members)
+        return reach * (1 + min(2 / values**0.5, 0.25)) / top
     if not clip:
         return widest / top
     limits = widest * np.geomspace(1, 0.4, 24)
@@ -69,15 +84,15 @@ def least_error_step(
         error += weight.sum() * (limits / top) ** 2 / 12
         # Clipping errors all have one sign, so they add up as rounding errors do not.
         places = seen.frames * np.prod(unpooled_shape(seen.node)[1:])
-        sampled = np.abs(seen.activated(seen.rows) - extent.offset).reshape(-1, len(gain)) / gain
+        sampled = np.abs(seen.activated(seen.tails) - extent.offset) / gain
         lost = [
             _clipped(values, weight / seen.activity, limits) * share
             for values, share in (
-                (peaks, min(T("nb", 4) / places, 1 / seen.frames)),
-                (sampled, 1 / len(sampled)),
+                (peaks, min(_PEAK_NEIGHBOURS / places, 1 / seen.frames)),
+                (sampled, 1 / seen.row_count),
             )
         ]
-        error += T("clip", 4) * np.maximum(*lost)
+        error += _CLIPPING_WEIGHT * np.maximum(*lost)
     return float(limits[error.argmin()]) / top
 
 

@@ -68,7 +68,8 @@ class Fitter:
     def run(self, read: FrameReader, advance: Callable[[int], None] = lambda _: None) -> Quantised:
         graph, encodings = self.lowered.graph, self.result.encodings
         frames = [self.statistics.split.studied[slot] for slot in self.slots]
-        size = parallel.batch_size(max(node.size for node in graph.nodes))
+        size = parallel.long_batch_size(max(node.size for node in graph.nodes))
+        size = min(size, -(-len(frames) // parallel.workers()))
         batches = [read(batch) for batch in parallel.in_batches(frames, size)]
         for position, node in enumerate(graph.inputs):
             q = self.lowered.tensor[node].q

@@ -1,6 +1,7 @@
 """One layer with weights: its scale, its integers and its bias."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,9 @@ from tidl_importer.ir.graph import Node
 from tidl_importer.quantise import logits, storing
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.plan import Plan, Target, with_gain
-from tidl_importer.quantise.rounding import Problem, Samples, round_weights
+from tidl_importer.quantise.rounding import Problem, Samples, mean_row, round_weights
 from tidl_importer.quantise.statistics import Observed, unpooled_shape
 from tidl_importer.quantise.steps import Step, Steps
-from tidl_importer.tune import T
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_sim import fixed
@@ -21,6 +21,7 @@ from tidl_sim.windows import Window, channels_last, window_view
 
 _CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 _ROWS_TO_TRUST = 256
+_BEYOND_TAIL = 4
 _SAME_GRID_SLACK = (0.92, 1.4)
 
 
@@ -86,6 +87,9 @@ def fit_layer(
         samples = Samples(patches, by_group(targets.T))
         # With no frame to hold out, a quarter of the map has to do.
         first = fitting * rows.shape[1] if fitting < len(slots) else -(-len(targets) * 3 // 4)
+        if target.own_gains and not isinstance(op, ops.Affine):
+            tails = by_group(((seen.tails - offset) / unit).T)
+            problem = replace(problem, stretching=partial(_stretching, seen, tails, peak, top))
         rounded, used = round_weights(problem, samples, first, len(slots), fit.steps)
     integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
     params = storing.store_weights(record, integers, zero, weights_q)
@@ -96,12 +100,28 @@ def fit_layer(
         )
         storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), input_q)
     storing.set_peak(record, peak)
-    return params, target.encoding, used
+    return (
+        params,
+        replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel()),
+        used,
+    )
+
+
+def _stretching(seen: Observed, tails: Array, peak: int, top: int, stretches: Array) -> Array:
+    """A stretched output has other steps, and saturates at another value."""
+    sixes = getattr(seen.node.op, "activation", None) is ops.Activation.RELU6
+    sizes = np.abs(tails) if seen.node.signed else tails
+    wanted = np.minimum(sizes, peak) if sixes else sizes
+    clipped = np.square(np.minimum(sizes, peak / stretches[:, :, None]) - wanted).sum(axis=2)
+    # Where a whole tail is at the limit, many more values are than the tail holds.
+    full = (sizes[:, : sizes.shape[1] // 2] > peak).all(axis=1)
+    clipped *= np.where(full, _BEYOND_TAIL, 1) / seen.row_count / seen.activity.reshape(full.shape)
+    return np.asarray(clipped + (peak / top / stretches) ** 2 / 12)
 
 
 def _on_input_grid(op: ops.Weighted, target: Target, input_step: Array) -> Target:
     """A scale and shift that keeps its input's steps does not round a second time."""
-    if not isinstance(op, ops.Affine) or not target.free:
+    if not isinstance(op, ops.Affine) or not (target.own_gains and target.own_range):
         return target
     ratio = np.abs(op.scale) * input_step / target.encoding.step(target.q)
     near = (ratio > _SAME_GRID_SLACK[0]) & (ratio < _SAME_GRID_SLACK[1])
@@ -111,7 +131,7 @@ def _on_input_grid(op: ops.Weighted, target: Target, input_step: Array) -> Targe
 def _energies(patches: Array, corrected: bool) -> Array:
     """Groups x inputs: what a unit error in a weight costs. A corrected bias takes the mean."""
     some = patches[:, :: -(-patches.shape[1] // 1024)]
-    energy = some.var(axis=1) if corrected else np.square(some).mean(axis=1)
+    energy = mean_row(np.square(some - mean_row(some) if corrected else some))[:, 0]
     return np.asarray(energy + energy.mean() * (0.01 if corrected else 1) + 0.1)
 
 
@@ -126,10 +146,7 @@ def _clipped_range(
     below = np.array([np.square((bottom - outliers).clip(0)) @ price for bottom in bottoms])
     above = np.array([np.square((outliers - top).clip(0)) @ price for top in tops])
     rounding = float(cost @ energy.sum(axis=1)[group]) / 12 / levels**2
-    error = (
-        T("wclip", 2) * np.add.outer(below, above)
-        + rounding * np.subtract.outer(bottoms, tops) ** 2
-    )
+    error = 2 * np.add.outer(below, above) + rounding * np.subtract.outer(bottoms, tops) ** 2
     bottom, top = np.unravel_index(error.argmin(), error.shape)
     return float(bottoms[bottom]), float(tops[top])
 

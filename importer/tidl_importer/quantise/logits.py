@@ -7,12 +7,12 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.tune import T
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
 _SPARSE_SHARE = 0.01
 _GRID = 24
+_ROOM = 0.03
 
 
 class Window(NamedTuple):
@@ -55,13 +55,13 @@ def best_window(logits: Array, frames: int) -> Window:
     for low in np.linspace(lowest, winners.min(), _GRID, endpoint=False):
         for high in np.linspace(highest, np.median(winners), _GRID // 3):
             clipped = np.sqrt(softmax(logits.clip(np.float32(low), np.float32(high)), 1))
-            error = np.square(clipped - roots).sum(axis=1).mean() * T("lclip", 1)
+            error = np.square(clipped - roots).sum(axis=1).mean()
             error += rounding * ((high - low) / 255) ** 2
             if error < least:
                 best, least = Window(low, high), error
     # The fewer the frames, the nearer to all that was seen, with room on both sides.
     doubt = min(1, 4 / frames)
-    room = max(highest - lowest, 1e-6) * (T("lroom", 0.0) + 0.5 * frames**-0.75)
+    room = max(highest - lowest, 1e-6) * (_ROOM + 0.5 * frames**-0.75)
     return Window(
         best.low + (lowest - best.low) * doubt - room,
         best.high + (highest - best.high) * doubt + room,

@@ -18,7 +18,7 @@ from tidl_proto.params import RecordParams
 from tidl_proto.priors import encode_priors
 from tidl_sim.calibration import calibrate
 from tidl_sim.fixed import Array
-from tidl_sim.parallel import batch_size, in_batches
+from tidl_sim.parallel import in_batches, long_batch_size
 
 _MAX_SCALE = np.float32(8388607)
 
@@ -47,7 +47,7 @@ def quantise(
             advance(len(indexes))
             return [node.op.run(x) for node, x in zip(inputs, read(indexes), strict=True)]
 
-        size = batch_size(max(node.size for node in lowered.graph.nodes))
+        size = long_batch_size(max(node.size for node in lowered.graph.nodes))
         calibrate(net, result.params, map(padded, in_batches(range(frames), size)))
     return result
 

@@ -35,8 +35,9 @@ MAX_Q = 1 << 24
 class Target(NamedTuple):
     encoding: Encoding
     q: int
-    # Whether no other tensor depends on these gains.
-    free: bool = False
+    # Whether no other tensor needs these gains, or this range, to be just as planned.
+    own_gains: bool
+    own_range: bool
 
 
 @dataclass
@@ -57,6 +58,17 @@ class Planner:
         self.graph, self.observed, self.bits = graph, observed, bits
         self.rounded = [node for node in graph.nodes if is_rounded(node)]
         self.found = found
+        weighted = [node for node in self.rounded if isinstance(node.op, ops.Weighted)]
+        gains = tie(graph, {}).gains
+        uses = np.bincount(np.concatenate([[UNIT_GAIN], *(gains[node] for node in weighted)]))
+        summed = {
+            i for n in self.rounded if isinstance(n.op, ops.Eltwise) for i in gains[n].tolist()
+        }
+        self.own_gains = {
+            n
+            for n in weighted
+            if (uses[gains[n]] == 1).all() and summed.isdisjoint(gains[n].tolist())
+        }
         self._gains: dict[bool, Array] = {}
 
     def plan(self, steps: Steps) -> Plan:
@@ -76,19 +88,17 @@ class Planner:
         gain = np.ones(ties.gain_count)
         if Step.EQUALISE in steps:
             gain = self._equalised(ties, extents, clipping, Step.OFFSETS in steps)
-        steps_of = self._steps(ties, gain, extents, Step.RANGES in steps)
+        steps_of = self._steps(ties, gain, extents, Step.RANGES in steps, centred)
         scales = self._label_scales(ties, steps_of)
-        uses = np.bincount(np.concatenate([ties.gains[node] for node in self.rounded]))
         for node in self.rounded:
             step, scale = steps_of[ties.range_of[node]], scales[ties.family_of[node]]
             scale *= self._drift(node, ties, 255 * scale / step)
             flags = node in result.mean_free, node in centred
             encoding = Encoding(gain[ties.gains[node]] * scale, offsets[node], *flags)
             alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
-            free = alone and bool((uses[ties.gains[node]] == 1).all()) and node not in clipping
-            free &= UNIT_GAIN not in ties.gains[node]
             q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))
-            result.targets[node] = Target(encoding, q, free)
+            own_range = alone and node not in clipping
+            result.targets[node] = Target(encoding, q, node in self.own_gains, own_range)
         return result
 
     def _logit_window(self, node: Node, result: Plan) -> tuple[Array, Extent]:
@@ -114,9 +124,9 @@ class Planner:
         return self._gains[key]
 
     def _steps(
-        self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool
+        self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool, windowed: list[Node]
     ) -> dict[Node, float]:
-        whole = {ties.range_of[node] for node in real_ends(self.graph)}
+        whole = {ties.range_of[node] for node in real_ends(self.graph) if node not in windowed}
         steps = {}
         for first in dict.fromkeys(ties.range_of[node] for node in self.rounded):
             nodes = [node for node in self.rounded if ties.range_of[node] is first]
@@ -125,7 +135,7 @@ class Planner:
                 for n in nodes
             ]
             steps[first] = least_error_step(
-                members, top(nodes[0].signed), clip and first not in whole
+                members, top(nodes[0].signed), clip and first not in windowed, first in whole
             )
         return steps
 

@@ -12,18 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.quantise.steps import Step, Steps
-from tidl_importer.tune import T
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
 _BLOCK_INPUTS = 1280
 _PANEL = 64
+_STRETCHED_INPUTS = 150
+_STRETCHES = np.r_[1, np.linspace(0.8, 1.08, 15)]
+_STRETCH_LIMITS = (0.75, 1.1)
 _MIN_HELD_OUT_ROWS = 2
 
 
 class Rounded(NamedTuple):
     weights: Array
     bias: Array
+    # Each output comes out this many times too large, which its gain then records.
+    stretch: Array
 
 
 class Samples(NamedTuple):
@@ -44,9 +48,17 @@ class Problem:
     highest: int
     # Groups x 1 x outputs: what an error in each output costs.
     cost: Array
+    # For candidates x groups x outputs stretches, the squared error that each brings by itself.
+    stretching: Callable[[Array], Array] | None = None
 
     def nearest(self) -> Rounded:
-        return Rounded(np.rint(self.weights).clip(self.lowest, self.highest), self.bias)
+        weights = np.rint(self.weights).clip(self.lowest, self.highest)
+        return Rounded(weights, self.bias, np.ones(self.bias.shape, np.float32))
+
+
+def mean_row(values: Array) -> Array:
+    """As a product, which is many times quicker than numpy's mean when rows are short."""
+    return np.asarray(np.ones((1, values.shape[1]), values.dtype) @ values / values.shape[1])
 
 
 def round_weights(
@@ -59,17 +71,19 @@ def round_weights(
         return nearest, frozenset()
 
     def attempt(chosen: Steps, rows: Samples) -> Rounded:
-        weights = (
-            _with_feedback(problem, rows, frames) if Step.ROUNDING in chosen else nearest.weights
-        )
-        if Step.BIAS not in chosen:
-            return Rounded(weights, problem.bias)
-        inputs, targets = (a.mean(axis=1, keepdims=True, dtype=np.float64) for a in rows)
-        return Rounded(weights, targets - inputs @ weights)
+        weights, bias, stretch = nearest
+        if Step.ROUNDING in chosen:
+            weights, stretch = _with_feedback(problem, rows, frames)
+        if Step.BIAS in chosen:
+            inputs, targets = (mean_row(a).astype(np.float64) for a in rows)
+            bias = targets - inputs @ weights / stretch
+        return Rounded(weights, bias * stretch, stretch)
 
     def error(chosen: Steps) -> float:
-        weights, bias = attempt(chosen, fit)
-        difference = held_out.inputs @ weights + bias.astype(np.float32) - held_out.targets
+        weights, bias, stretch = attempt(chosen, fit)
+        difference = (
+            held_out.inputs @ weights + bias.astype(np.float32)
+        ) / stretch - held_out.targets
         return float((np.square(difference).sum(axis=1, keepdims=True) * problem.cost).sum())
 
     fullest = steps & {Step.BIAS, Step.ROUNDING}
@@ -84,8 +98,8 @@ def round_weights(
     return (final if best == fullest else attempt(best, samples)), best
 
 
-def _with_feedback(problem: Problem, samples: Samples, frames: int) -> Array:
-    inputs, targets = (a - a.mean(axis=1, keepdims=True) for a in samples)
+def _with_feedback(problem: Problem, samples: Samples, frames: int) -> tuple[Array, Array]:
+    inputs, targets = (a - mean_row(a) for a in samples)
     weights, (_, rows, depth) = problem.weights.copy(), inputs.shape
     residual = targets - inputs @ weights
     for block in np.array_split(np.arange(depth), -(-depth // _BLOCK_INPUTS)):
@@ -94,14 +108,38 @@ def _with_feedback(problem: Problem, samples: Samples, frames: int) -> Array:
         hessian = (x.transpose(0, 2, 1) @ x).astype(np.float64)
         diagonal = np.einsum("gii->gi", hessian)
         # Trust the samples less, the fewer they are for the number of weights.
-        damping = T("d0", 0.003) + T("d1", 0.1) * depth / rows + T("d2", 0.3) / frames**1.5
+        damping = 0.01 + 0.6 * depth / rows + 0.3 / frames**1.5
         diagonal += damping * (diagonal + diagonal.mean(axis=1, keepdims=True)) / 2 + rows / 100
         ideal = start + np.linalg.solve(hessian, x.transpose(0, 2, 1) @ residual)
+        if problem.stretching and depth <= _STRETCHED_INPUTS:
+            return _best_stretch(ideal, hessian / rows, start != 0, problem)
         rounded = _round_in_turn(ideal, hessian, start != 0, problem)
         if columns.stop < depth:
             residual -= x @ (rounded - start)
         weights[:, columns] = rounded
-    return weights
+    return weights, np.ones(problem.bias.shape, np.float32)
+
+
+def _best_stretch(
+    ideal: Array, covariance: Array, allowed: Array, problem: Problem
+) -> tuple[Array, Array]:
+    """With few weights, some multiple of an output's lies much nearer to whole numbers."""
+    assert problem.stretching
+    groups, depth, outputs = ideal.shape
+    count = len(_STRETCHES)
+    multiples = (ideal[:, :, None] * _STRETCHES[:, None]).reshape(groups, depth, -1)
+    rounded = _round_in_turn(multiples, covariance, np.tile(allowed, count), problem)
+    spread = (covariance @ rounded).reshape(groups, depth, count, outputs)
+    rounded = rounded.reshape(spread.shape)
+    energy, shared = (np.einsum("gico,gico->cgo", spread, x) for x in (rounded, ideal[:, :, None]))
+    fitted = np.where(shared > 0, energy / np.maximum(shared, 1e-30), 1).clip(*_STRETCH_LIMITS)
+    # Where a channel saturates, no stretch at all may be better than the fitted one.
+    stretches = np.concatenate([np.ones_like(fitted[:1]), fitted])
+    energy, shared = (np.concatenate([x[:1], x]) for x in (energy, shared))
+    loss = energy / stretches**2 - 2 * shared / stretches + problem.stretching(stretches)
+    best = loss.argmin(axis=0)[:, None]
+    weights = np.take_along_axis(rounded, np.maximum(best - 1, 0)[:, None], axis=2)[:, :, 0]
+    return weights, np.take_along_axis(stretches.swapaxes(0, 1), best, axis=1).astype(np.float32)
 
 
 def _round_in_turn(ideal: Array, hessian: Array, allowed: Array, problem: Problem) -> Array:

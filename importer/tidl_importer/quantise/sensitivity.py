@@ -9,12 +9,13 @@ from tidl_importer.ir.routing import routed_from
 from tidl_importer.quantise.gradients import squared_gradients
 from tidl_importer.quantise.statistics import FrameReader, Statistics
 from tidl_importer.quantise.ties import is_head, real_ends
-from tidl_importer.tune import T
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
-_PROBED_VALUES = int(T("pv", 100)) << 20
+_PROBED_VALUES = 100 << 20
 _PROBES = (4, 256)
+# Relative to its tensor's mean: a channel that did not matter on these frames still may.
+_LEAST_COST = 0.1
 
 
 class Sensitivity(NamedTuple):
@@ -48,6 +49,6 @@ def sensitivity(graph: Graph, statistics: Statistics, read: FrameReader) -> Sens
         for node in nodes:
             cost[node] += found[node]
     for node in nodes:
-        cost[node] += T("cfloor", 0.02) * cost[node].mean() + 1e-60
+        cost[node] += _LEAST_COST * cost[node].mean() + 1e-60
         cost[node] *= observed[node].activity if node in observed else 1
     return Sensitivity(cost, variance)

@@ -23,6 +23,7 @@ _STUDIED_BYTES = 80 << 20
 _ROW_VALUES = 96 << 20
 _ROWS_PER_WEIGHT = 16
 _ROWS = (4096, 16384)
+_TAIL_ROWS = 96
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,17 @@ class Observed:
         return self._spread(self.activated(self.rows)) ** 2
 
     @cached_property
+    def tails(self) -> Array:
+        """Each channel's highest sampled values, and then its lowest: rows x channels."""
+        ordered = np.sort(self.rows.reshape(-1, self.node.channels).T.copy(), axis=1).T
+        count = min(_TAIL_ROWS, -(-len(ordered) // 2))
+        return np.concatenate([ordered[-count:], ordered[:count]])
+
+    @property
+    def row_count(self) -> int:
+        return int(self.rows[..., 0].size)
+
+    @cached_property
     def activity(self) -> Array:
         """The mean squared slope of the activation."""
         op = self.node.op
@@ -77,7 +89,7 @@ class Observed:
             return np.asarray(1 + (op.slopes**2 - 1) * (self.rows < 0).mean(axis=(0, 1)))
         if getattr(op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
             return np.ones(self.node.channels)
-        floor = 0.02 + 1 / (1 + self.rows[..., 0].size)  # a channel not seen to fire still may
+        floor = 0.02 + 1 / (1 + self.row_count)  # a channel not seen to fire still may
         return np.asarray((self.activated(self.rows) == self.rows).mean(axis=(0, 1)) + floor)
 
     def activated(self, values: Array) -> Array:

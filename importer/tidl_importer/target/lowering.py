@@ -1,5 +1,6 @@
 """A legal graph as TIDL's records, still without Q-factors, ranges or weights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,7 +42,7 @@ def lower(
     size = 1 if bits <= 8 else 2
     result = Lowered(graph, Net([], size, size, layout=layout))
     records = result.net.records
-    for node in [*graph.inputs, *graph.nodes]:
+    for node in _in_record_order(graph):
         if node in result.index:
             continue
         outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
@@ -60,6 +61,14 @@ def lower(
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
         records.append(Record(LayerType.Data, inputs=[tensor], core_id=_OUTPUT_CORE))
     return result
+
+
+def _in_record_order(graph: Graph) -> Iterator[Node]:
+    """Inputs first, and each Flatten straight after the tensor that it flattens."""
+    for node in [*graph.inputs, *graph.nodes]:
+        yield node
+        if node.inputs:
+            yield from (user for user in graph.users[node] if isinstance(user.op, ops.Reshape))
 
 
 def _slices_with(node: Node, graph: Graph) -> list[Node]:

@@ -11,7 +11,9 @@ from tidl_proto.net import Net, Record
 from tidl_proto.params import RecordParams
 from tidl_sim import fixed
 from tidl_sim.fixed import Array, Integers, Tensor
+from tidl_sim.parallel import batch_size
 from tidl_sim.ranges import Ranges
+from tidl_sim.windows import new_maps
 
 
 class DeviceOverflowError(Exception):
@@ -66,6 +68,7 @@ class Rescaling(Kernel):
         p = layer.record.parameters
         fused = isinstance(p, rp.WeightedParameters | rp.EltwiseParameters) and p.enable_relu
         relu_type = getattr(p, "relu_type", None) if fused else None
+        self.accumulator_size = self.output.size * (4 if p.named().get("enable_pooling") else 1)
         self.relu6 = relu_type == rp.ReluType.RELU6
         self.rectified = self.relu6 or relu_type == rp.ReluType.RELU
 
@@ -90,6 +93,24 @@ class Rescaling(Kernel):
         return fixed.rescale(values, k, self.output.signed, self.shift, self.rectified, ceiling)
 
     def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+        """As many frames at a time as keep the accumulator in cache."""
+        frames, size = len(inputs[0].q), batch_size(self.accumulator_size)
+        if frames <= size:
+            return self._run(inputs, ranges)
+        parts = [
+            self._run([Tensor(x.data[i : i + size], x.q[i : i + size]) for x in inputs], ranges)
+            for i in range(0, frames, size)
+        ]
+        data = new_maps((frames, *self.output.shape), parts[0].outputs[0].data.dtype)
+        np.concatenate([part.outputs[0].data for part in parts], out=data)
+        q = np.concatenate([part.outputs[0].q for part in parts])
+        used, seen, accumulator_q = (
+            None if column[0] is None else np.concatenate(column)
+            for column in list(zip(*parts, strict=True))[1:]
+        )
+        return Step([Tensor(data, q)], used, seen, accumulator_q)
+
+    def _run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
         accumulator = self.accumulate(inputs)
         seen = self.seen(inputs, accumulator) if ranges.needs_seen else None
         unknown = np.zeros((len(accumulator.q), 2), np.int64)

@@ -91,7 +91,7 @@ class Convolution(Weighted):
         self.convolve = Convolver(weights, p.groups, window.giving(size, output))
 
     def products(self, x: Array) -> Array:
-        return self.convolve(x)
+        return np.asarray(self.convolve(x))
 
     def to_bytes(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
         if not self.p.enable_pooling:

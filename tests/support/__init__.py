@@ -1,0 +1,1 @@
+"""Builders of small models, and independent runtimes to check them with."""
