@@ -106,6 +106,8 @@ def test_other_model_matches_an_independent_runtime(testdata, name):
     path, keys = testdata / name / facts(testdata, name)["file"], MODELS[name][2]
     graph = load_model(path, size=InputSize(None, keys.get("inHeight"), keys.get("inWidth"))).graph
     frame = frame_for(testdata, name, graph.inputs[0].shape)
+    if "hair" in name:  # in a photo's flat areas, which value wins a pooling window is a toss-up
+        frame = np.random.default_rng(0).random(frame.shape, np.float32)
     run = {".onnx": run_onnx, ".pb": run_tensorflow_plainly, ".tflite": lambda *a: [run_tflite(*a)]}
     theirs = run[path.suffix](path, frame)
     assert_same_outputs(graph.run(frame), theirs)

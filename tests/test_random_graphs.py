@@ -73,7 +73,8 @@ def random_caffe_layer(net, random):
         net.add(
             "Pooling",
             "pooling_param"
-            f" {{ pool: {pick('MAX', 'AVE')} kernel_size: {kernel} stride: {stride} pad: {pick(0, kernel == 3) * 1} }}",
+            f" {{ pool: {pick('MAX', 'AVE')} kernel_size: {kernel} stride: {stride}"
+            f" pad: {pick(0, kernel == 3) * 1} }}",
         )
     elif kind in ("eltwise", "concat"):
         branches = [x]

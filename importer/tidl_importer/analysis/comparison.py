@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tidl_importer.analysis.cautions import cautions
-from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges
+from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges, first_wrong
 from tidl_importer.analysis.dumps import compare_folders
 from tidl_importer.analysis.findings import Comparison, Row
 from tidl_importer.analysis.measure import Measurement
@@ -41,8 +41,7 @@ def with_float(subject: Subject, measurement: Measurement) -> Comparison:
         for x in measurement.layers.values()
     ]
     findings = list(diagnose_contract(subject.pairing))
-    bad = measurement.first_bad
-    first = rows[0].name if findings else bad.link.name if bad else None
+    first = rows[0].name if findings else first_wrong(measurement)
     findings += diagnose_ranges(measurement)
     notes = [*subject.notes, *subject.pairing.prepared.warnings, *subject.samples.warnings]
     notes += cautions(measurement)

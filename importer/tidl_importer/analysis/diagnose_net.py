@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidl_importer.analysis.findings import Fault, Finding
-from tidl_importer.analysis.measure import DOUBTFUL_DB, Measurement
+from tidl_importer.analysis.measure import DOUBTFUL_DB, FAILING_DB, Measurement
 from tidl_importer.analysis.pairing import Pairing
 from tidl_importer.ir import ops
 from tidl_importer.preparation import some_of
@@ -106,6 +106,21 @@ def _scale(ratio: float, contract: Contract) -> Finding:
 def _mean(contract: Contract) -> Finding:
     means = ", ".join(f"{mean:.4g}" for mean in contract.mean.mean(axis=(1, 2)))
     return Finding(Fault.MEAN, f"the net was not built for the model's mean of {means}", _AGAIN)
+
+
+def first_wrong(measurement: Measurement) -> str | None:
+    """The first layer with a gross error: one that reaches an output, or one made by its range."""
+    ruined = (
+        layer
+        for node, layer in measurement.layers.items()
+        if is_rounded(node)
+        and layer.alone.reference_energy
+        and layer.alone.sqnr < FAILING_DB
+        and (layer.usage.saturation > _SATURATED or layer.usage.range_used < _UNUSED)
+    )
+    layers = filter(None, [measurement.first_bad, next(ruined, None)])
+    first = min(layers, key=lambda layer: layer.link.index, default=None)
+    return first.link.name if first else None
 
 
 def diagnose_ranges(measurement: Measurement) -> Iterator[Finding]:

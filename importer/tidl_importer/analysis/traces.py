@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tidl_importer.analysis.diagnose_input import diagnose_input
-from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges
+from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges, first_wrong
 from tidl_importer.analysis.dumps import absence, drift, dumps_by_id, is_rescaled
 from tidl_importer.analysis.findings import Comparison, Fault, Finding, Row
 from tidl_importer.analysis.measure import Measurement
@@ -86,7 +86,7 @@ class TraceComparison:
         if not first:
             findings += diagnose_contract(pairing)
             findings += [] if moved else diagnose_ranges(measurement)
-            first = measurement.first_bad.link.name if measurement.first_bad else None
+            first = first_wrong(measurement)
         title = f"{self.folder} against the simulator and the float model"
         return Comparison(
             title, list(self.rows.values()), first, findings, measurement.scores, self.subject.notes

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import describe
+from tidl_importer.ir.base import MAX_MAGNITUDE, describe
 from tidl_importer.ir.graph import Graph, Node, Output, Source
 from tidl_proto.errors import InputError, nearest
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
@@ -86,10 +86,12 @@ def make_node(source: Source, op: ops.Op, *inputs: Node, name: str = "") -> Node
         arrays = [op.weights, op.bias, op.slopes if isinstance(op, ops.Affine) else None]
         if not all(array is None or array.size for array in arrays):
             raise InputError(source, "has no outputs or no weights")
-        if not all(array is None or np.isfinite(array).all() for array in arrays):
+        largest = [max(array.max(), -array.min()) for array in arrays if array is not None]
+        if not all(value < MAX_MAGNITUDE for value in largest):
+            kind = f"over {MAX_MAGNITUDE:g}" if np.isfinite(largest).all() else "NaN or infinite"
             raise InputError(
                 source,
-                "has weights that are NaN or infinite",
+                f"has weights that are {kind}",
                 "training diverged or the file is damaged; use an earlier snapshot",
             )
     if window := getattr(op, "window", None):

@@ -10,6 +10,9 @@ from tidl_sim.fixed import Array
 # Shapes leave out the batch axis, and arrays have it first. Axis 0 of a shape is the channels.
 Shape = tuple[int, ...]
 
+# Far above any trained model's values, and small enough that sums of squares fit float32.
+MAX_MAGNITUDE = 1e12
+
 
 class ShapeError(Exception):
     """An op's parameters do not fit its inputs."""

@@ -98,7 +98,7 @@ def equalise(
         if isinstance(node.op, ops.Weighted) and node.op.weights.any()
     ]
     gain = np.ones(ties.gain_count)
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if terms else 0):
         pulls = [pull for term in terms for pull in term.pulls(gain)]
         indexes, down, up = map(np.concatenate, zip(*pulls, strict=True))
         down, up = (np.bincount(indexes, pull, len(gain)) + 1e-200 for pull in (down, up))

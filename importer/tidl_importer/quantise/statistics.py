@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tidl_importer.ir import ops
+from tidl_importer.ir.base import MAX_MAGNITUDE
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.progress import Progress
@@ -177,7 +178,7 @@ def _largest(extremes: Array) -> Array:
 
 
 def _finite(node: Node, values: Array) -> Array:
-    if not (np.abs(values) < 1e30).all():
+    if not (np.abs(values) < MAX_MAGNITUDE).all():
         raise InputError(
             node.sources[0],
             "overflows in float on these samples",

@@ -47,7 +47,7 @@ class Contract:
         """What the net adds to a byte before it scales it, for each channel."""
         if self.signed and not self.recentred:
             return np.zeros(1)
-        return np.asarray(self.subtracted.ravel() - self.mean.mean(axis=(1, 2)))
+        return np.asarray((self.subtracted - self.mean).mean(axis=(1, 2)))
 
     def planes_of(self, picture: Array) -> Array:
         """From OpenCV's height x width (x BGR) to channels x height x width pixels."""

@@ -12,6 +12,9 @@ from tidl_proto.params_layout import stored_bytes
 PARAM_HEAP = 9 << 20
 NETWORK_HEAP = 64 << 20
 _BORDER = 8
+_BLOCK = 32
+# From JSegNet21, whose sparse form takes 1.2 times what its share of weights would suggest.
+_SPARSE_OVERHEAD = 1.2
 
 
 class Core(Enum):
@@ -22,20 +25,21 @@ class Core(Enum):
 class Work(NamedTuple):
     """What a record does, or the nanoseconds that a core takes for one of each."""
 
-    dense_macs: float = 0
-    sparse_macs: float = 0
-    depthwise_macs: float = 0
+    # Multiply-accumulates, with each row rounded up to a whole block; or values moved.
+    blocked_macs: float = 0
+    # Those of 1x1 kernels, which reuse their data less.
+    pointwise_macs: float = 0
     matrix_weights: float = 0
-    values: float = 0
-    scalar_values: float = 0
+    # Handled one at a time: a global pool's channels, and a softmax's inputs.
+    items: float = 0
 
 
 # `python benchmarks/cost_model.py` fits these to TI's published times.
 RATES = {
-    Core.EVE: Work(0.2, 0.2, 1.0, 10.0, 5.0, 100.0),
-    Core.DSP: Work(1.0, 1.0, 1.0, 1.0, 5.0, 10.0),
+    Core.EVE: Work(0.115, 0, 4.182, 3.01e04),
+    Core.DSP: Work(0.4208, 0.4344, 0, 1364),
 }
-# Handing a tensor from one core to the other goes through the host.
+# A tensor that changes core goes through the host. TI gives no figure, so these are guesses.
 HANDOVER_MS = 1.0
 _HANDOVER_NS_PER_BYTE = 5.0
 
@@ -64,19 +68,19 @@ def work(record: Record, density: float, kernel: int | None = None) -> Work:
     p = record.parameters
     if record.type == LayerType.Data:
         return Work()
-    values = sum(tensor.size for tensor in record.inputs + record.outputs)
+    source = record.inputs[0]
     if isinstance(p, rp.ConvParameters):
-        if p.groups == p.in_channels > 1:
-            return Work(depthwise_macs=macs(record), values=values)
-        if (p.kernel_type if kernel is None else kernel) == rp.KernelType.DENSE:
-            return Work(dense_macs=macs(record), values=values)
-        return Work(sparse_macs=macs(record) * density, values=values)
+        dense = (p.kernel_type if kernel is None else kernel) == rp.KernelType.DENSE
+        done = macs(record) * (1 if dense else density * _SPARSE_OVERHEAD)
+        width = record.outputs[0].width * (2 if p.enable_pooling else 1)
+        return Work(done * -(-width // _BLOCK) * _BLOCK / width, done * (p.kernel_h == 1))
     if isinstance(p, rp.InnerProductParameters):
-        return Work(matrix_weights=macs(record))
-    scalar = record.type in (LayerType.SoftMax, LayerType.Flatten, LayerType.DetectionOutput)
-    if scalar or (isinstance(p, rp.ConcatParameters) and p.axis):
-        return Work(scalar_values=sum(tensor.size for tensor in record.inputs))
-    return Work(values=values)
+        return Work(macs(record), matrix_weights=macs(record))
+    if isinstance(p, rp.PoolParameters) and not p.kernel_h:
+        return Work(items=source.channels)
+    if record.type == LayerType.SoftMax:
+        return Work(items=source.size)
+    return Work(max(macs(record), sum(tensor.size for tensor in record.inputs + record.outputs)))
 
 
 def milliseconds(record: Record, density: float, core: Core, kernel: int | None = None) -> float:

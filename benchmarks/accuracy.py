@@ -1,0 +1,219 @@
+"""Float, TI's method, ours and ONNX Runtime's int8, on the same frames.
+
+python benchmarks/accuracy.py TESTDATA MODELS [--only NAME ...] [--chart FILE]
+
+MODELS holds what export_timm.py writes. Ours and TI's are scored on the integer simulator, from
+the written files.
+"""
+
+import argparse
+import contextlib
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import onnx_peer
+from chart import write_chart
+from common import TIMM, machine, published, table, write_config
+from tidl_importer import History, Machine, import_model
+from tidl_importer.analysis.scores import best_overlaps
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Output
+from tidl_importer.quantise.steps import DESCRIPTIONS, Step
+from tidl_importer.quantise.ties import real_ends
+from tidl_importer.samples.listing import list_samples
+from tidl_importer.samples.reading import Reader
+from tidl_sim.parallel import in_batches, ordered_map
+from tidl_sim.ranges import FROZEN
+
+
+def photos(testdata):
+    lists = published.imagenet(testdata)
+    for path, count in zip(lists, (32, 48), strict=False):
+        published.write_list(path, path.read_text().splitlines()[:count])
+    return lists
+
+
+MODELS = {
+    "MobileNetV2": ("mobilenetv2_softmax.onnx", published.imagenet),
+    "SimpleNet-slim": ("caffe/simplenet_slim_imagenet", published.imagenet),
+    "ResNet-20": ("caffe/resnet20_cifar10", published.cifar),
+    "ResNet-18": ("resnet18_softmax.onnx", published.imagenet),
+    "MobileNet-0.25": ("other/tflite_mobilenet025_128_imagenet", published.imagenet),
+    "ResNet-8": ("other/tflite_resnet8_cifar10", published.cifar),
+    "LeNet": ("caffe/lenet_nandahkrishna", published.mnist),
+    "QR detector": ("caffe/wechat_qr_detect", lambda data: published.qr_scenes(data, (32, 100))),
+    "QR super-resolution": ("caffe/wechat_qr_sr", photos),
+}
+IN_DEPTH = list(MODELS)[:3]
+SCENES, FRAMES_A_SCENE = 50, 8
+
+
+class Case:
+    """One model with its test frames, and the float model's answers."""
+
+    def __init__(self, name, testdata, models):
+        source, data = MODELS[name]
+        samples, test_set, labels = data(testdata)
+        if source.endswith(".onnx"):
+            self.config = write_config(inputNetFile=models / source, sampleInData=samples, **TIMM)
+        else:
+            self.config = published.config_for(testdata, source, samples)
+        self.ours = self.imported("ours")
+        prepared = self.ours.prepared
+        (self.contract,), self.graph = prepared.contracts, onnx_peer.folded(prepared.original)
+        self.samples, _ = self._read(samples)
+        pixels, known = self._read(test_set)
+        order = np.random.default_rng(0).permutation(len(pixels))
+        self.labels = (np.fromfile(labels, np.uint8) if labels else np.array(known))[order]
+        self.stills = pixels[order]
+        self.truth = self.in_float(self.stills)
+
+    def _read(self, source):
+        reader = Reader([self.contract])
+        batches = list(reader.batches(reader.frames(list_samples(Path(source))), 64))
+        return np.concatenate([b.pixels[0] for b in batches]), [
+            x for b in batches for x in b.labels
+        ]
+
+    def imported(self, name, **keys):
+        result = import_model(
+            self.config,
+            {"outputNetFile": f"{name}.bin", "outputParamsFile": f"{name}.params"} | keys,
+        )
+        result.machine = Machine.load(result.files["net"], result.files["params"])
+        return result
+
+    def exact(self, pixels):
+        return (self.contract.exact(frame[None], raw=False)[0] for frame in pixels)
+
+    def in_float(self, pixels):
+        graph = Graph.of(Output("", node) for node in real_ends(self.graph))
+        batches = in_batches(pixels, self.ours.machine.batch_size)
+        results = ordered_map(
+            lambda batch: graph.run(self.contract.exact(batch, raw=False)), batches
+        )
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    def simulated(self, result, pixels, history=FROZEN):
+        pairing = result.measurement.pairing
+        (source,) = result.prepared.legal.inputs
+        results = result.machine.map(
+            lambda _, run: [pairing.links[end].decode(run.tensors) for end in pairing.ends],
+            in_batches(pixels, result.machine.long_batch_size),
+            lambda batch: [source.op.run(self.contract.to_bytes(batch))],
+            history,
+        )
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    def error(self, ends, truth=None):
+        """Percent flips; for boxes, 100 x (1 - mean IoU); for pictures, RMS error in levels."""
+        truth, head = truth or self.truth, self.graph.outputs[0].node.op
+        if isinstance(head, ops.Detection):
+            pairs = zip(head.run(*truth), head.run(*ends), strict=True)
+            return 100 - 100 * np.mean([iou for pair in pairs for iou in best_overlaps(*pair)])
+        if truth[0].ndim == 4:
+            return 255 * np.sqrt(np.square(ends[0] - truth[0]).mean())
+        return 100 * np.mean(ends[0].argmax(axis=1) != truth[0].argmax(axis=1))
+
+    def top1(self, ends):
+        return (
+            ""
+            if self.labels[0] is None
+            else f"{100 * np.mean(ends[0].argmax(axis=1) == self.labels):.2f}"
+        )
+
+    def video(self):
+        """Scenes that pan and fade for a few frames, and then cut to the next."""
+        scenes = self.stills[: SCENES * (1 if self.stills[0].size > 10_000 else 8)]
+        frames = [
+            np.roll(x, t, axis=2) * (1 - 0.04 * t) for x in scenes for t in range(FRAMES_A_SCENE)
+        ]
+        return np.array([frame.astype(np.uint8) for frame in frames])
+
+    def onnx_runtime(self, per_channel):
+        """Its better calibrator, judged on the test frames themselves."""
+        path = onnx_peer.export(self.graph, "float.onnx")
+        models = (
+            onnx_peer.quantise(path, self.exact(self.samples), how, per_channel)
+            for how in ("MinMax", "Percentile")
+        )
+        return min(self.error(onnx_peer.run(model, self.exact(self.stills))) for model in models)
+
+
+def headline(case, name):
+    ti = case.ti = case.imported("ti", quantMethod="ti")
+    ends = [case.simulated(result, case.stills) for result in (ti, case.ours)]
+    errors = [
+        case.error(ends[0]),
+        case.onnx_runtime(False),
+        case.onnx_runtime(True),
+        case.error(ends[1]),
+    ]
+    return errors, [name, *(f"{e:.2f}" for e in errors), *map(case.top1, (case.truth, *ends))]
+
+
+def moving(case, name):
+    video = case.video()
+    truth = case.in_float(video)
+    for method, result in (("ours", case.ours), ("TI's", case.ti)):
+        errors = [
+            case.error(case.simulated(result, case.stills, History())),
+            *(
+                case.error(case.simulated(result, video, history), truth)
+                for history in (FROZEN, History())
+            ),
+        ]
+        yield [f"{name}, {method}", *(f"{error:.2f}" for error in errors)]
+
+
+def steps(case):
+    """Each step is added to those before it; the last is the default import."""
+    for count in range(len(Step)):
+        skipped = " ".join(step.value for step in list(Step)[count:])
+        yield f"{case.error(case.simulated(case.imported('step', quantSkipSteps=skipped), case.stills)):.2f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("testdata", type=Path)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--chart", type=Path, help="write an SVG chart")
+    options = parser.parse_args()
+    folders = options.testdata.absolute(), options.models.absolute()
+    print(machine())
+    errors, rows, moved, worth = {}, [], [], {}
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            case = Case(name, *folders)
+            errors[name], row = headline(case, name)
+            rows.append(row)
+            print(*row, flush=True)
+            if name in IN_DEPTH:
+                moved += moving(case, name)
+                worth[name] = [*steps(case), row[4]]
+                print(*moved[-2:], worth[name], flush=True)
+    table(
+        [
+            "Model",
+            "TI's method",
+            "ORT per tensor",
+            "ORT per channel",
+            "Ours",
+            "Float top-1",
+            "TI's top-1",
+            "Our top-1",
+        ],
+        rows,
+    )
+    table(["Flips, %", "Stills, 20/5/0", "Video, 0/0/0", "Video, 20/5/0"], moved)
+    labels = ["exact biases and rescale factors", *(f"+ {DESCRIPTIONS[step]}" for step in Step)]
+    table(["Flips, %", *worth], zip(labels, *worth.values(), strict=True))
+    if options.chart:
+        write_chart(errors, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""What the benchmarks share. They use the tests' helpers for the published models."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import threadpoolctl
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support import published
+from support.common import pictures, write_config
+from test_ti_models import rebuild_jacintonet
+from tidl_importer.frontends import load_model
+from tidl_importer.ir import ops
+from tidl_proto.caffe import encode_caffemodel
+
+__all__ = ["pictures", "published", "rebuild_jacintonet", "write_config"]
+
+TIDL = Path(sys.executable).with_name("tidl")
+TIMM = {
+    "inMean": "123.675 116.28 103.53",
+    "inScale": "1/58.395 1/57.12 1/57.375",
+    "resizeWidth": 256,
+    "inResizeType": 1,
+    "inElementType": 0,
+}
+
+
+def machine():
+    blas = next(pool for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"])
+    kernel = f"{blas['internal_api']} {blas['version']} ({blas.get('architecture')} kernel)"
+    return f"{os.cpu_count()} cores, {platform.machine()}, numpy {np.__version__} on {kernel}"
+
+
+# A child's peak memory starts from its parent's, so a small process starts and measures it.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+ran = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+assert ran.returncode in (0, 1) and "Traceback" not in ran.stderr, ran.stderr
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
+
+def timed(*command):
+    """Seconds and peak megabytes of a whole process."""
+    printed = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)])
+    return tuple(map(float, printed.split()))
+
+
+def random_weights(prototxt, path):
+    """A caffemodel for a prototxt, for when only the time matters."""
+    random, layers = np.random.default_rng(0), {}
+    for node in load_model(prototxt).graph.nodes:
+        op, kind = node.op, node.sources[0].kind
+        if kind == "BatchNorm":
+            zeros, ones = np.zeros(node.channels), np.ones(node.channels)
+            layers[node.name] = (kind, [zeros, ones, ones[:1], ones, zeros])
+        elif isinstance(op, ops.Conv | ops.Dense):
+            weights = random.normal(0, (2 / op.weights[0].size) ** 0.5, op.weights.shape)
+            layers[node.name] = (
+                kind,
+                [weights, *([] if op.bias is None else [np.zeros(op.outputs)])],
+            )
+    Path(path).write_bytes(encode_caffemodel(layers))
+    return path
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    print("\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)

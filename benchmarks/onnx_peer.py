@@ -1,0 +1,132 @@
+"""ONNX Runtime's int8 quantiser, on the same float graph and frames as ours."""
+
+import contextlib
+import io
+import logging
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnxruntime import quantization
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.rewrite import rewrite
+from tidl_importer.passes import fold, rearrange, simplify
+from tidl_importer.quantise.ties import real_ends
+
+logging.disable(logging.WARNING)
+onnxruntime.set_default_logger_severity(3)
+
+
+def folded(graph):
+    """With BatchNorm folded, as ONNX Runtime's own preparation would have it."""
+    tidy = [simplify.drop_no_op, simplify.merge_pad, rearrange.merge_rearrangements]
+    graph = rewrite(graph, [rearrange.planar_detection])
+    return rewrite(graph, [*tidy, fold.fold_into_convolution, fold.fold_into_dense_or_affine])
+
+
+def export(graph, path):
+    """The graph up to its logits or heads."""
+    names = {node: f"t{index}" for index, node in enumerate(graph.nodes)}
+    nodes, constants, ends = [], [], real_ends(graph)
+
+    def add(kind, inputs, output=None, **attributes):
+        for index, given in enumerate(inputs):
+            if not isinstance(given, str):
+                array = np.asarray(given)
+                array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+                inputs[index] = f"c{len(constants)}"
+                constants.append(numpy_helper.from_array(array, inputs[index]))
+        output = output or f"h{len(nodes)}"
+        nodes.append(helper.make_node(kind, inputs, [output], f"n{len(nodes)}", **attributes))
+        return output
+
+    for node in graph.nodes:
+        op, x, y = node.op, [names[source] for source in node.inputs], names[node]
+        if window := getattr(op, "window", None):
+            placed = {
+                "kernel_shape": window.kernel,
+                "strides": window.stride,
+                "pads": np.maximum(window.before + window.after, 0).tolist(),
+            }
+        match op:
+            case ops.Conv() | ops.Deconv():
+                assert isinstance(op, ops.Conv) or op.groups == op.inputs == op.outputs
+                kind = "Conv" if isinstance(op, ops.Conv) else "ConvTranspose"
+                add(
+                    kind,
+                    [*x, op.weights, op.biases],
+                    y,
+                    group=op.groups,
+                    dilations=window.dilation,
+                    **placed,
+                )
+            case ops.Dense():
+                add("Gemm", [*x, op.matrix, op.biases], y, transB=1)
+            case ops.Affine() if op.slopes is not None:
+                add("LeakyRelu", x, y, alpha=float(np.unique(op.slopes).item()))
+            case ops.Affine():
+                add("Conv", [*x, op.weights, op.biases], y, group=op.groups)
+            case ops.Clip():
+                add("Relu", x, y) if op.high == np.inf else add(
+                    "Clip", [*x, float(op.low), float(op.high)], y
+                )
+            case ops.Pool():
+                add("AveragePool" if op.average else "MaxPool", x, y, **placed)
+            case ops.GlobalPool():
+                add("GlobalAveragePool" if op.average else "GlobalMaxPool", x, y)
+            case ops.Eltwise():
+                add("Add", x, y)
+            case ops.Concat():
+                add("Concat", x, y, axis=1)
+            case ops.Reshape():
+                add("Reshape", [*x, [1, *op.dims]], y)
+            case ops.Pad():
+                add("Pad", [*x, [0, 0, *op.before, 0, 0, *op.after]], y)
+            case _:
+                assert not node.inputs or node in graph.output_nodes, node
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(names[n], onnx.TensorProto.FLOAT, (1, *n.shape))
+            for n in group
+        ]
+        for group in (graph.inputs, ends)
+    )
+    model = helper.make_model(
+        helper.make_graph(nodes, "peer", inputs, outputs, constants),
+        opset_imports=[helper.make_opsetid("", 17)],
+        ir_version=8,
+    )
+    onnx.save(model, path)
+    return path
+
+
+def quantise(path, frames, calibrator, per_channel, output="int8.onnx"):
+    name = onnx.load(path).graph.input[0].name
+    feeds = iter({name: frame[None]} for frame in frames)
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(feeds, None)
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        quantization.quantize_static(
+            path,
+            output,
+            Reader(),
+            per_channel=per_channel,
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod[calibrator],
+        )
+    return output
+
+
+def run(path, frames):
+    """With the rounding done in float, since its fast kernels saturate on processors without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(path, options)
+    name = session.get_inputs()[0].name
+    results = [session.run(None, {name: frame[None]}) for frame in frames]
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
