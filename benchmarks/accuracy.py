@@ -172,7 +172,8 @@ def steps(case):
     """Each step is added to those before it; the last is the default import."""
     for count in range(len(Step)):
         skipped = " ".join(step.value for step in list(Step)[count:])
-        yield f"{case.error(case.simulated(case.imported('step', quantSkipSteps=skipped), case.stills)):.2f}"
+        result = case.imported("step", quantSkipSteps=skipped)
+        yield f"{case.error(case.simulated(result, case.stills)):.2f}"
 
 
 def main():

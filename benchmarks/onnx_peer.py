@@ -123,7 +123,7 @@ def quantise(path, frames, calibrator, per_channel, output="int8.onnx"):
 
 
 def run(path, frames):
-    """With the rounding done in float, since its fast kernels saturate on processors without VNNI."""
+    """The rounding is done in float: its fast kernels saturate on processors without VNNI."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     session = onnxruntime.InferenceSession(path, options)

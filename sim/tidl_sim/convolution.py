@@ -18,7 +18,7 @@ from tidl_sim.windows import (
     window_view,
 )
 
-_TILE_BYTES = 256 << 10
+_TILE_BYTES = 512 << 10
 _MIN_TILE_ROWS = 512  # below this, BLAS spends its time packing the weights
 
 

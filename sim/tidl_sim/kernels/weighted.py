@@ -80,6 +80,10 @@ class Convolution(Weighted):
         if p.enable_pooling:  # an odd row or column is computed, and counts toward the range
             whole = window.output(size)
             output = (max(whole[0], 2 * output[0]), max(whole[1], 2 * output[1]))
+        # Under a ReLU the minimum is not needed, so all but each window's largest can go at once.
+        halves = output == (2 * self.output.height, 2 * self.output.width)
+        is_max = bool(p.enable_pooling) and p.pool_type == rp.PoolType.MAX
+        self.pools_first = is_max and halves and self.rectified
         if self.record.type == LayerType.Deconv2D:
             by_input = weights.reshape(p.groups, p.in_channels // p.groups, -1, *window.kernel)
             weights = by_input.swapaxes(1, 2).reshape(p.out_channels, -1, *window.kernel)
@@ -91,10 +95,11 @@ class Convolution(Weighted):
         self.convolve = Convolver(weights, p.groups, window.giving(size, output))
 
     def products(self, x: Array) -> Array:
-        return np.asarray(self.convolve(x))
+        values: Array = self.convolve(x)
+        return max_pool(values, FUSED_POOL) if self.pools_first else values
 
     def to_bytes(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
-        if not self.p.enable_pooling:
+        if not self.p.enable_pooling or self.pools_first:
             return super().to_bytes(values, k, accumulator_q)
         window = FUSED_POOL.giving(values.shape[2:], self.output.shape[1:])
         if self.p.pool_type == rp.PoolType.MAX:  # rescaling keeps order, so pool first
