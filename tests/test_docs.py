@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+
 from support.published import MODELS
 
 ROOT = Path(__file__).parents[1]

@@ -1,4 +1,4 @@
-"""How far each channel reaches, and the range that costs a tensor least."""
+"""How far each channel reaches, and from where."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.statistics import KEPT_EXTREMES, Observed, is_rounded, unpooled_shape
+from tidl_importer.quantise.statistics import KEPT_EXTREMES, Observed, is_rounded
 from tidl_sim.fixed import Array
 
 # A channel reaches the mean of this share of the frames' peaks, and this many deviations.
@@ -17,10 +17,8 @@ _LIKELY_DEVIATIONS = 2.5
 _DOUBT = 0.5
 _RELU6_ROOM = 1.2
 _FEW_FRAMES = 16
-# Errors, as multiples of what they seem to be beside rounding noise.
+# The error from passing 6, as a multiple of the rounding noise.
 _WORTH_CLIPPING = 4
-_CLIPPING_WEIGHT = 2
-_PEAK_NEIGHBOURS = 4
 
 
 class Extent(NamedTuple):
@@ -60,51 +58,6 @@ def needs_relu6(seen: Observed) -> Array:
     excess = np.square((seen.tails - 6).clip(0)).sum(axis=0) / seen.row_count
     doubt = (seen.highs[0] * margin(seen.frames) > 6) & (seen.frames < _FEW_FRAMES)
     return np.asarray(doubt | (excess > _WORTH_CLIPPING * (6 / 255) ** 2 / 12))
-
-
-def least_error_step(
-    members: list[tuple[Observed, Extent, Array, Array]], top: int, clip: bool, is_output: bool
-) -> float:
-    """The step, before each channel's gain, for tensors that share a range.
-
-    Each member is its statistics, its extent, its channels' gains and their cost of noise.
-    """
-    widest = max(float((extent.peaks / gain).max()) for _, extent, gain, _ in members)
-    widest = widest or max(float((extent.reach / gain).max()) for _, extent, gain, _ in members)
-    if is_output:  # nothing after it can make up for clipping, and few values show little
-        reach = max(float((extent.reach / gain).max()) for _, extent, gain, _ in members)
-        values = min(seen.frames * seen.node.size for seen, *_ in members)
-        return reach * (1 + min(2 / values**0.5, 0.25)) / top
-    if not clip:
-        return widest / top
-    limits = widest * np.geomspace(1, 0.4, 24)
-    error = np.zeros(len(limits))
-    for seen, extent, gain, cost in members:
-        weight, peaks = cost * gain**2, extent.peaks / gain
-        error += weight.sum() * (limits / top) ** 2 / 12
-        # Clipping errors all have one sign, so they add up as rounding errors do not.
-        places = seen.frames * np.prod(unpooled_shape(seen.node)[1:])
-        sampled = np.abs(seen.activated(seen.tails) - extent.offset) / gain
-        lost = [
-            _clipped(values, weight / seen.activity, limits) * share
-            for values, share in (
-                (peaks, min(_PEAK_NEIGHBOURS / places, 1 / seen.frames)),
-                (sampled, 1 / seen.row_count),
-            )
-        ]
-        error += _CLIPPING_WEIGHT * np.maximum(*lost)
-    return float(limits[error.argmin()]) / top
-
-
-def _clipped(values: Array, weight: Array, limits: Array) -> Array:
-    """For each of the falling limits, the weighted sum of the squares of what is clipped."""
-    row, channel = np.nonzero(values > limits[-1])
-    over, bins = values[row, channel], len(limits) + 1
-    first = len(limits) - np.searchsorted(limits[::-1], over)
-    count, total, squares = (
-        np.bincount(first, weight[channel] * over**n, bins).cumsum()[:-1] for n in range(3)
-    )
-    return np.asarray(squares - 2 * limits * total + limits**2 * count)
 
 
 def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node, Array]:

@@ -33,6 +33,8 @@ from tidl_sim.kernels.pooling import AVERAGE_ONE
 from tidl_sim.ranges import GivenRanges
 
 _K_CHOICES = 8
+# A K that the plan meant to be whole must not be lost to the rounding of Qs.
+_K_SLACK = 0.4
 
 
 @dataclass
@@ -174,7 +176,7 @@ class Fitter:
             gain, accumulator_q = gain / average_shortfall(node), AVERAGE_ONE * qs[0]
         target = self.plan.targets[node]
         q = target.q * float(np.median(gain / target.encoding.gain))
-        highest = max(int(q * (1 << fixed.SHIFT) / accumulator_q), 1)
+        highest = max(int(q * (1 << fixed.SHIFT) / accumulator_q + _K_SLACK), 1)
         choices = []
         for wanted in range(highest, max(highest - min(_K_CHOICES, highest // 32 + 1), 0), -1):
             peak, k = storing.peak_for(wanted, node.signed, fixed.SHIFT)

@@ -15,14 +15,14 @@ from tidl_importer.quantise.extents import (
     Extent,
     centring_offsets,
     extent,
-    least_error_step,
     needs_relu6,
 )
+from tidl_importer.quantise.ranges import Member, Range, least_error_steps
 from tidl_importer.quantise.sensitivity import Sensitivity
 from tidl_importer.quantise.statistics import Observed, is_rounded
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import UNIT_GAIN, Ties, real_ends, tie
-from tidl_sim.fixed import Array, top
+from tidl_sim.fixed import Array
 from tidl_sim.kernels.merging import concat_factors
 
 # Large enough that rounding a Q costs nothing, and inside what TI's own nets hold.
@@ -126,18 +126,20 @@ class Planner:
     def _steps(
         self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool, windowed: list[Node]
     ) -> dict[Node, float]:
-        whole = {ties.range_of[node] for node in real_ends(self.graph) if node not in windowed}
-        steps = {}
-        for first in dict.fromkeys(ties.range_of[node] for node in self.rounded):
-            nodes = [node for node in self.rounded if ties.range_of[node] is first]
-            members = [
-                (self.observed[n], extents[n], gain[ties.gains[n]], self.found.cost[n])
-                for n in nodes
-            ]
-            steps[first] = least_error_step(
-                members, top(nodes[0].signed), clip and first not in windowed, first in whole
+        members: dict[Node, list[Member]] = {}
+        for node in self.rounded:
+            member = Member(
+                self.observed[node], extents[node], gain[ties.gains[node]], self.found.cost[node]
             )
-        return steps
+            members.setdefault(ties.range_of[node], []).append(member)
+        ranges = {first: Range(own) for first, own in members.items()}
+        steps = {first: own.full_step() for first, own in ranges.items()}
+        for node in real_ends(self.graph):
+            if (own := ranges.pop(ties.range_of[node], None)) and node not in windowed:
+                steps[ties.range_of[node]] = own.output_step()
+        merges = [node for node in self.rounded if isinstance(node.op, ops.Eltwise)]
+        sums = [tuple(ties.range_of[x] for x in (node, *node.inputs)) for node in merges]
+        return steps | (least_error_steps(ranges, sums) if clip else {})
 
     def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:
         """Where no gain of a family is fixed, scaling them all together only changes its Qs."""

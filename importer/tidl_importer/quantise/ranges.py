@@ -1,0 +1,136 @@
+"""The step of each tensor, before its channels' gains: the one that costs the outputs least."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from tidl_importer.ir.graph import Node
+from tidl_importer.quantise.extents import Extent
+from tidl_importer.quantise.statistics import Observed, unpooled_shape
+from tidl_sim.fixed import Array, top
+
+# Steps are powers of 2 ** (1 / _OCTAVE), so that tensors can agree on one, or on its double.
+_OCTAVE = 24
+_NARROWEST = 0.3
+# Clipping errors all have one sign, so they add up as rounding errors do not.
+_CLIPPING_WEIGHT = 2
+_PEAK_NEIGHBOURS = 4
+
+
+class Member(NamedTuple):
+    seen: Observed
+    extent: Extent
+    gain: Array
+    cost: Array
+
+
+class Range:
+    """Tensors that share a step, and what each choice of it would cost."""
+
+    def __init__(self, members: list[Member]) -> None:
+        self.members, self.top = members, top(members[0].seen.node.signed)
+        self.reach = max(float((m.extent.reach / m.gain).max()) for m in members)
+        self.peak = max(float((m.extent.peaks / m.gain).max()) for m in members) or self.reach
+        self.widest = int(np.ceil(_OCTAVE * np.log2(self.peak / self.top)))
+        self.narrowest = self.widest + int(_OCTAVE * np.log2(_NARROWEST))
+
+    def full_step(self) -> float:
+        return self.peak / self.top
+
+    def output_step(self) -> float:
+        """Nothing makes up for clipping an output, and a few values say little about the next."""
+        values = min(member.seen.frames * member.seen.node.size for member in self.members)
+        return max(self.peak, self.reach) * (1 + min(2 / values**0.5, 0.25)) / self.top
+
+    def error(self, powers: Array, rounds: bool = True) -> Array:
+        below = (self.widest - powers).clip(0, len(self._clipping) - 1)
+        clipping = np.where(powers < self.narrowest, np.inf, self._clipping[below])
+        weight = sum(float(member.cost @ member.gain**2) for member in self.members)
+        return np.asarray(clipping + rounds * weight * _step(powers) ** 2 / 12)
+
+    @cached_property
+    def _clipping(self) -> Array:
+        limits = self.top * _step(np.arange(self.widest, self.narrowest - 1, -1))
+        error = np.zeros(len(limits))
+        for seen, extent, gain, cost in self.members:
+            weight = cost * gain**2 / seen.activity
+            places = seen.frames * np.prod(unpooled_shape(seen.node)[1:])
+            peak_share = min(_PEAK_NEIGHBOURS / places, 1 / seen.frames)
+            sampled = np.abs(seen.activated(seen.tails) - extent.offset)
+            error += np.maximum(
+                _clipped(extent.peaks / gain, weight, limits) * peak_share,
+                _clipped(sampled / gain, weight, limits) / seen.row_count,
+            )
+        return _CLIPPING_WEIGHT * error
+
+
+@dataclass(frozen=True, eq=False)
+class _Grid:
+    """Ranges whose steps are 2 ** octaves times one step. The `exact` ones round nothing."""
+
+    octaves: dict[Range, int]
+    exact: frozenset[Range] = frozenset()
+
+    @cached_property
+    def best(self) -> tuple[float, int]:
+        """The least error, and the power that gives it."""
+        lowest = max(r.narrowest - _OCTAVE * octave for r, octave in self.octaves.items())
+        highest = max(r.widest - _OCTAVE * octave for r, octave in self.octaves.items())
+        powers = np.arange(lowest, highest + 1)
+        errors = np.sum(
+            [r.error(powers + _OCTAVE * o, r not in self.exact) for r, o in self.octaves.items()], 0
+        )
+        return float(errors.min()), int(powers[errors.argmin()])
+
+
+def least_error_steps(ranges: dict[Node, Range], sums: list[tuple[Node, ...]]) -> dict[Node, float]:
+    """`sums` are the ranges of each EltWise's output and inputs, in order.
+
+    If the inputs' steps are multiples of the output's, the EltWise rounds nothing. They are
+    made so wherever that is worth the compromise.
+    """
+    grids = {own: _Grid({own: 0}) for own in ranges.values()}
+    for ends in sums:
+        if not all(node in ranges for node in ends) or ends[0] in ends[1:]:
+            continue
+        result, *inputs = (ranges[node] for node in ends)
+        parts = list(dict.fromkeys(grids[source] for source in inputs))
+        if len(grids[result].octaves) > 1 or len(result.members) > 1:
+            continue
+        options = [
+            _Grid(
+                {result: 0}
+                | {
+                    r: o + up
+                    for p, up in zip(parts, ups, strict=True)
+                    for r, o in p.octaves.items()
+                },
+                frozenset([result]).union(*(part.exact for part in parts)),
+            )
+            for ups in product((0, 1), repeat=len(parts))
+        ]
+        joined = min(options, key=lambda grid: grid.best)
+        if joined.best[0] < sum(grid.best[0] for grid in [grids[result], *parts]):
+            grids |= dict.fromkeys(joined.octaves, joined)
+    return {
+        node: float(_step(np.array(grids[own].best[1])) * 2 ** grids[own].octaves[own])
+        for node, own in ranges.items()
+    }
+
+
+def _step(powers: Array) -> Array:
+    return np.asarray(2.0 ** (powers / _OCTAVE))
+
+
+def _clipped(values: Array, weight: Array, limits: Array) -> Array:
+    """For each of the falling limits, the weighted sum of the squares of what is clipped."""
+    row, channel = np.nonzero(values > limits[-1])
+    over, bins = values[row, channel], len(limits) + 1
+    first = len(limits) - np.searchsorted(limits[::-1], over)
+    count, total, squares = (
+        np.bincount(first, weight[channel] * over**n, bins).cumsum()[:-1] for n in range(3)
+    )
+    return np.asarray(squares - 2 * limits * total + limits**2 * count)
