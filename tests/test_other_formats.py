@@ -122,10 +122,26 @@ def dilated_by_batches(net):
     net.add("BATCH_TO_SPACE_ND", ..., [2, 2], [[0, 0], [0, 1]])
 
 
+def shuffled_then_sliced(net):
+    net.add("RESHAPE", ..., [1, 6, 7, 2, 2])
+    net.add("TRANSPOSE", ..., [0, 1, 2, 4, 3])
+    net.add("RESHAPE", ..., [1, 6, 7, 4])
+    net.add("SLICE", ..., [0, 0, 0, 0], [1, 6, 7, 2])
+
+
+def flattened_branches_then_dense(net):
+    flat = [net.add("RESHAPE", source, [1, 168]) for source in (0, net.add("RELU6"))]
+    net.add("CONCATENATION", *flat, options="ConcatenationOptions", Axis=1)
+    weights = random.normal(size=(3, 336))
+    net.add("FULLY_CONNECTED", ..., weights, np.ones(3), options="FullyConnectedOptions")
+
+
 @pytest.mark.parametrize(
     "build",
     [
         dilated_by_batches,
+        shuffled_then_sliced,
+        flattened_branches_then_dense,
         lambda net: net.add(
             "DEPTHWISE_CONV_2D",
             ...,
@@ -258,10 +274,18 @@ def flatten_by_shape_arithmetic(net):
     net.add("MatMul", ..., net.normal(40, 3))
 
 
+def mean_of_flattened_map(net):
+    net.conv(4, 3)
+    net.add("Reshape", ..., [1, 3, -1])
+    net.add("ReduceMean", axes=[2], keepdims=0)
+    net.add("MatMul", ..., net.normal(3, 2))
+
+
 @pytest.mark.parametrize(
     "build",
     [
         flatten_by_shape_arithmetic,
+        mean_of_flattened_map,
         lambda net: net.add(
             "Conv",
             ...,
@@ -324,6 +348,25 @@ def test_a_quantised_onnx_model_keeps_the_relu_that_its_quantiser_dropped():
     assert_close(
         load_model(Path("int8.onnx")).graph.run(frames)[0], run_onnx("int8.onnx", frames)[0], 0.03
     )
+
+
+@pytest.mark.parametrize(("scale", "zero"), [(1 / 255, np.uint8(0)), (1 / 127, np.int8(0))])
+def test_a_quantised_onnx_model_keeps_the_clip_that_its_quantiser_dropped(scale, zero):
+    net = OnnxNet()
+    net.add("Conv", ..., 10 * net.normal(4, 3, 3, 3))
+    net.add("QuantizeLinear", ..., scale, zero)
+    net.add("DequantizeLinear", ..., scale, zero)
+    frames = pictures(4, net.shape) / 255
+    assert np.abs(net.graph().run(frames)[0] - net.runtime(frames)).max() < 1.1 * scale
+
+
+def test_a_channels_last_onnx_input_is_recognised_through_its_normalisation():
+    net = OnnxNet((8, 6, 4))
+    net.add("Mul", ..., 2.0)
+    net.add("Transpose", perm=[0, 3, 1, 2])
+    net.conv(4, 2)
+    frame = random.normal(size=(1, 4, 8, 6))
+    assert_computes(net.save(), frame, net.runtime(frame.transpose(0, 2, 3, 1)))
 
 
 def test_external_data_is_read_only_from_the_model_s_folder(folder):

@@ -157,6 +157,38 @@ def test_an_output_s_q_is_its_true_scale_and_inner_qs_stay_large(scale):
     assert 1000 <= layers[1].tensors[0].q <= 64584
 
 
+@pytest.mark.parametrize("scale", [0, 1e-3])
+def test_a_sum_survives_a_branch_that_is_next_to_nothing(scale):
+    net = OnnxNet()
+    trunk = net.conv(3, 4)
+    net.add("Add", trunk, net.add("Conv", trunk, scale * net.normal(4, 4, 1, 1)))
+    assert quality(net) > 35
+
+
+def test_prelu_slopes_above_one_are_not_clipped():
+    net = OnnxNet()
+    net.conv(3, 4)
+    net.add("PRelu", ..., np.reshape([3.0, -2, 0.1, 0], (4, 1, 1)))
+    assert quality(net) > 30
+
+
+def test_an_output_near_the_limit_of_q_keeps_its_values():
+    net = OnnxNet()
+    net.add("Conv", ..., 3e-4 * net.normal(4, 3, 3, 3))
+    assert quality(net) > 20
+
+
+def test_frames_that_leave_a_layer_at_zero_do_not_set_its_range_by_ti_s_method():
+    net = OnnxNet()
+    net.add("Conv", ..., np.abs(net.normal(4, 3, 3, 3)) / 50)
+    net.add("Relu")
+    config, frames, nets = net.config(quantMethod="ti"), pictures(8, net.shape), []
+    for samples in (frames, np.concatenate([frames, 0 * frames])):
+        samples.tofile("own.y")
+        nets.append(import_model(config, {"sampleInData": "own.y"}).quantised.net)
+    assert nets[0].records[1].outputs[0].range == nets[1].records[1].outputs[0].range
+
+
 def test_gradients_agree_with_finite_differences():
     legal = import_model(small_classifier().config(outDataNamesList="logits")).prepared.legal
     frames, first = [pictures(1, (3, 12, 12)).astype(np.float32)], legal.nodes[1]

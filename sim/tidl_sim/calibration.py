@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tidl_proto.net import LayerType, Net
+from tidl_proto.net import LayerType, Net, Record
 from tidl_proto.params import RecordParams
 from tidl_sim import parallel
-from tidl_sim.fixed import INT32_MAX, Array, Integers, Tensor, top
+from tidl_sim.fixed import INT32_MAX, Array, Tensor, top
+from tidl_sim.kernels.base import Step
 from tidl_sim.machine import Machine
 from tidl_sim.ranges import GivenRanges, OwnRanges
 
@@ -24,14 +25,12 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
     machine = Machine(net, params)
     rescaling = machine.rescaling
 
-    def real_ranges(inputs: list[Array]) -> tuple[Array, int]:
+    def real_ranges(inputs: list[Array]) -> Array:
         steps = machine.run(inputs, OwnRanges()).steps
-        sums = [_per_q(steps[index].used, steps[index].accumulator_q) for index in rescaling]
-        return np.reshape(sums, (-1, 2)), len(inputs[0])
+        sums = [_range_sums(steps[index], net.records[index]) for index in rescaling]
+        return np.reshape(sums, (-1, 3))
 
-    total, frames = np.zeros((len(rescaling), 2)), 0
-    for sums, count in parallel.ordered_map(real_ranges, batches):
-        total, frames = total + sums, frames + count
+    total = np.sum(list(parallel.ordered_map(real_ranges, batches)), axis=0)
     # A range is in its accumulator's units, which depend on the ranges before it.
     tensors = {
         t.data_id: Tensor(
@@ -39,10 +38,10 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
         )
         for t in net.inputs
     }
-    wanted = dict(zip(rescaling, total / frames, strict=True))
+    wanted = {i: sums[:2] / sums[2] for i, sums in zip(rescaling, total, strict=True) if sums[2]}
     for index, kernel in machine.kernels.items():
         record, given = kernel.record, {}
-        if index in rescaling:
+        if index in wanted:
             inputs = [tensors[used.data_id] for used in record.inputs]
             accumulator = rescaling[index].accumulate(inputs)
             low, high = np.rint(wanted[index] * accumulator.q[0]).clip(-INT32_MAX, INT32_MAX)
@@ -54,6 +53,9 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
         tensors |= {t.data_id: x for t, x in zip(record.outputs, outputs, strict=True)}
 
 
-def _per_q(used: Integers | None, accumulator_q: Integers | None) -> Array:
-    assert used is not None and accumulator_q is not None
-    return np.asarray((used / np.maximum(accumulator_q, 1)[:, None]).sum(axis=0))
+def _range_sums(step: Step, record: Record) -> Array:
+    """The sums of the real minima and maxima, and the number of frames that reached the layer."""
+    assert step.used is not None and step.accumulator_q is not None
+    reached = (step.used != record.outputs[0].range).any(axis=1)
+    real = step.used / np.maximum(step.accumulator_q, 1)[:, None]
+    return np.append(real[reached].sum(axis=0), reached.sum())

@@ -27,13 +27,33 @@ def load_onnx(path: Path, size: InputSize) -> Model:
     return build(read_onnx(path), Dialect(OPERATORS, _channels_last, strict=True), size)
 
 
+_KEEP_LAYOUT = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Cast",
+    "Clip",
+    "Identity",
+    "Pad",
+    "BatchNormalization",
+    "QuantizeLinear",
+    "DequantizeLinear",
+}
+
+
 def _channels_last(file: OperatorModel, name: str) -> bool:
     """Models converted from TensorFlow keep a channels-last input."""
     dims = file.inputs[name] or (0, 0, 0, 0)
-    readers = (op for op in file.operators if name in op.inputs)
-    transposed = any(op.attributes.get("perm") == [0, 3, 1, 2] for op in readers)
-    convolved = any(op.kind == "Conv" and name in op.inputs for op in file.operators)
-    return transposed or (not convolved and dims[-1] in (1, 3) and dims[1:2] not in ((1,), (3,)))
+    same_layout = {name}
+    for op in file.operators:
+        if same_layout.isdisjoint(op.inputs):
+            continue
+        if op.kind == "Conv" or op.attributes.get("perm") == [0, 3, 1, 2]:
+            return op.kind != "Conv"
+        if op.kind in _KEEP_LAYOUT:
+            same_layout.update(op.outputs)
+    return dims[-1] in (1, 3) and dims[1:2] not in ((1,), (3,))
 
 
 def _listed(c: Call, index: int, name: str) -> list[int]:

@@ -20,9 +20,8 @@ def routed_from(node: Node) -> Array | None:
         case ops.Pool() | ops.GlobalPool():
             return None if op.average else own
         case ops.Affine():
-            return (
-                own if op.slopes is not None and op.only_activates and node.input.signed else None
-            )
+            shrinks = op.slopes is not None and np.abs(op.slopes).max() <= 1
+            return own if shrinks and op.only_activates and node.input.signed else None
         case ops.Conv() | ops.Deconv():
             return _copied_channels(op, node)
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.rearrange import is_flatten
+from tidl_importer.passes.rearrange import is_flatten, joined_parts
 from tidl_importer.target import device
 from tidl_proto.net import MAX_LAYER_INPUTS
 from tidl_sim.fixed import Array
@@ -57,7 +57,7 @@ def align_dense_input(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Dense) or op.inputs % device.DENSE_ALIGNMENT == 0:
         return None
     joined = isinstance(node.input.op, ops.Concat)
-    parts = node.input.inputs if joined else (node.input,)
+    parts = joined_parts(node.input)
     aligned = [uses.shared.get(("aligned", x)) or _aligned(x, node, uses) for x in parts]
     wide = [x for x in aligned if x is not None]
     if len(wide) < len(parts):
@@ -81,6 +81,8 @@ def _aligned(flat: Node, owner: Node, uses: Uses) -> Node | None:
         if isinstance(flat.op, ops.Dense):  # if others read it too, it is computed twice
             return widened(flat, channels, uses, shared=True)
         return _aligned_merge(flat, owner, uses)
+    if len(source.shape) != 3:
+        return None
     wide = None
     if channels > 2 and (shared or uses.only_one(flat)):
         wide = widened(source, channels, uses)

@@ -33,6 +33,13 @@ def traced(node: Node) -> tuple[Node, Array]:
     return node, index[0]
 
 
+def joined_parts(vector: Node) -> list[Node]:
+    """The vectors that Concats, however nested, lay end to end to make this one."""
+    if not isinstance(vector.op, ops.Concat):
+        return [vector]
+    return [part for source in vector.inputs for part in joined_parts(source)]
+
+
 def in_order(index: Array) -> bool:
     return bool((np.diff(index.ravel()) == 1).all())
 
@@ -53,13 +60,17 @@ def merge_rearrangements(node: Node, uses: Uses) -> Node | None:
 
 @rule("weights reordered to the device's channel-first flattening")
 def reorder_dense_inputs(node: Node, uses: Uses) -> Node | None:
-    if not isinstance(op := node.op, ops.Dense) or not rearranges(node.input):
+    if not isinstance(op := node.op, ops.Dense):
         return None
-    source, index = traced(node.input)
-    if in_order(index):
+    parts = joined_parts(node.input)
+    sources, indexes = zip(*map(traced, parts), strict=True)
+    if all(map(in_order, indexes)):
         return None
-    weights = op.weights[:, np.argsort(index)]
-    return node.becomes(replace(op, weights=weights), flattened(source, node.input))
+    starts = np.cumsum([0, *(part.size for part in parts[:-1])])
+    index = np.concatenate([own + start for own, start in zip(indexes, starts, strict=True)])
+    flat = tuple(map(flattened, sources, parts))
+    joined = replace(node.input, inputs=flat, equals=None) if flat[1:] else flat[0]
+    return node.becomes(replace(op, weights=op.weights[:, np.argsort(index)]), joined)
 
 
 @rule("channel shuffle or space-to-depth written as a convolution")

@@ -64,7 +64,10 @@ def fit_layer(
         low, high = _clipped_range(
             per_byte, cost, _energies(patches, corrected), (low, high), levels
         )
-    peak, k = storing.peak_for((high - low) / levels * (1 << shift) or 1 << 8, node.signed, shift)
+    # For a very small output, weightsQ's 32 bits limit how fine the weights can be.
+    least_k = 256 * target.q * (1 << shift) / (input_q * INT32_MAX)
+    wanted_k = max((high - low) / levels * (1 << shift) or 1 << 8, least_k)
+    peak, k = storing.peak_for(wanted_k, node.signed, shift)
     top = fixed.top(node.signed)
     weights_q = int(np.clip(round(256 * target.q * peak / (top * input_q)), 1, INT32_MAX))
     q = max(fixed.div(input_q * weights_q // 256 * top, peak), 1)

@@ -30,6 +30,8 @@ INNER_Q = 4096
 # From 204 to 1000, a Concat of equal Qs changes neither the bytes nor the Q.
 CONCAT_Q = 1000
 MAX_Q = 1 << 24
+# A sum is accumulated in its finest input's steps, and its rescale factor must stay well above 1.
+_FINEST_ADDEND = 32
 
 
 class Target(NamedTuple):
@@ -139,7 +141,10 @@ class Planner:
                 steps[ties.range_of[node]] = own.output_step()
         merges = [node for node in self.rounded if isinstance(node.op, ops.Eltwise)]
         sums = [tuple(ties.range_of[x] for x in (node, *node.inputs)) for node in merges]
-        return steps | (least_error_steps(ranges, sums) if clip else {})
+        steps |= least_error_steps(ranges, sums) if clip else {}
+        for total, *parts in reversed(sums):
+            steps |= {part: max(steps[part], steps[total] / _FINEST_ADDEND) for part in parts}
+        return steps
 
     def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:
         """Where no gain of a family is fixed, scaling them all together only changes its Qs."""

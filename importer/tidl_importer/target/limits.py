@@ -46,6 +46,8 @@ class Violation(NamedTuple):
 
 def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> str:
     w = op.window
+    if w.kernel == (1, 1) and max(w.stride) > 1:  # all that a rewrite left of the layer
+        return f"has stride {describe(w.stride)}"
     return (
         f"has a {describe(w.kernel)} kernel, stride {describe(w.stride)},"
         f" dilation {describe(w.dilation)} and padding {describe(w.before)}"

@@ -105,7 +105,7 @@ class Convolution(Weighted):
         if self.p.pool_type == rp.PoolType.MAX:  # rescaling keeps order, so pool first
             return super().to_bytes(max_pool(values, window), k, accumulator_q)
         data = super().to_bytes(values, k, accumulator_q)
-        return ((sum_pool(data, window, np.int16) + 2) >> 2).astype(data.dtype)
+        return np.asarray((sum_pool(data, window, np.int16) + 2) >> 2, data.dtype)
 
 
 class InnerProduct(Weighted):

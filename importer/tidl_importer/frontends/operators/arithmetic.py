@@ -146,12 +146,21 @@ def batch_norm(c: Call, axis: int, epsilon: float) -> Operand:
 def implied_activation(
     c: Call, x: Operand, scale: float, zero: int, low: int, high: int
 ) -> Operand:
-    """Quantisers drop a ReLU or ReLU6 that the integers' own range performs."""
-    if zero != low or not isinstance(x, Value):
+    """Quantisers drop a ReLU or a clip that the integers' own range performs.
+
+    A range that a clip set is a whole number wide. Any other was measured, and is not a limit.
+    """
+    if not isinstance(x, Value):
         return x
-    if abs((high - zero) * scale - 6) < 0.01:
+    if zero == low and abs((high - zero) * scale - 6) < 0.01:
         return clip(c, x, 0, 6)
-    return clip(c, x) if x.node.signed else x
+    if isinstance(x.node.op, ops.Weighted | ops.Eltwise):
+        for steps in (high - low, high - low - 1):  # a symmetric range leaves out the lowest value
+            if (width := round(steps * scale)) and abs(steps * scale / width - 1) < 1e-5:
+                top = width if zero == low else round(2 * (high - zero) * scale) / 2
+                if abs(top - (high - zero) * scale) <= scale:
+                    return clip(c, x, top - width, top)
+    return clip(c, x) if zero == low and x.node.signed else x
 
 
 def cast(c: Call, dtype: np.dtype[Any]) -> Operand:

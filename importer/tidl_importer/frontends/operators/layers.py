@@ -9,6 +9,7 @@ from tidl_importer.frontends.operators.call import Call, Operand, Order, Value
 from tidl_importer.frontends.operators.movement import reshape
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
+from tidl_importer.ir.graph import Node
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Pair, Window, pair
@@ -61,7 +62,10 @@ def reduction(c: Call, kind: str, axes: Sequence[int], keep: bool) -> Operand:
     own = {c.axis(x, axis) for axis in axes if x.shape[axis] > 1}
     node = x.node
     result = x
-    if own and 0 not in own and len(node.shape) == 3 and kind != "prod":
+    if own == {1} and len(node.shape) == 2 and _is_flattened_map(node) and kind in ("mean", "max"):
+        pooled = c.add(ops.GlobalPool(kind == "mean"), node.input)
+        result = x.holding(c.add(ops.Reshape((node.channels, 1)), pooled))
+    elif own and 0 not in own and len(node.shape) == 3 and kind != "prod":
         size = pair([node.shape[axis] if axis in own else 1 for axis in (1, 2)])
         whole = size == node.shape[1:]
         op = ops.GlobalPool(kind != "max") if whole else ops.Pool(Window(size), kind != "max")
@@ -73,6 +77,12 @@ def reduction(c: Call, kind: str, axes: Sequence[int], keep: bool) -> Operand:
         reduce = partial(function, axis=tuple(axis + 1 for axis in own), keepdims=True)
         result = c.apply(ops.HostOnly(f"pooling across channels ({kind})", shape, reduce), x)
     return result if keep else reshape(c, result, np.delete(x.shape, axes).tolist())
+
+
+def _is_flattened_map(node: Node) -> bool:
+    if not isinstance(node.op, ops.Reshape):
+        return False
+    return len(node.input.shape) == 3 and node.input.channels == node.channels
 
 
 def softmax(c: Call, x: Value, axis: int) -> Value:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand, Order, Value
 from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node
 from tidl_sim.fixed import Array
 from tidl_sim.windows import pair
 
@@ -32,7 +33,19 @@ def reshape(c: Call, x: Operand, wanted: Sequence[int]) -> Operand:
     if len(dims) == 4 and dims[:3] == [1, 1, 1] and x.node.size == x.node.channels:
         # A vector on its way back to being a channels-last map.
         return Value(c.add(ops.Reshape((dims[3], 1, 1)), x.node), (1, 2, 0))
-    return Value.of(c.add(ops.Reshape(tuple(dims[batched:]) or (1,)), c.plain(x)), batched)
+    node = c.add(ops.Reshape(tuple(dims[batched:]) or (1,)), c.plain(x))
+    if batched and _is_channels_last_map(node):
+        return Value(c.add(ops.Transpose((2, 0, 1)), node), (1, 2, 0))
+    return Value.of(node, batched)
+
+
+def _is_channels_last_map(node: Node) -> bool:
+    """Whether a map that was read channels last has its own size again, as after a shuffle."""
+    first = node
+    while isinstance(first.input.op, ops.Reshape | ops.Transpose):
+        first = first.input
+    turned = isinstance(first.op, ops.Transpose) and first.op.order == (1, 2, 0)
+    return turned and first.shape == node.shape
 
 
 def squeeze(c: Call, axes: Sequence[int]) -> Operand:
