@@ -185,3 +185,21 @@ def test_simulate_wraps_around_and_compares_with_a_reference(tidl):
     assert tidl("simulate", "net.infer.txt", "--set", "compareRef=1").status == 0
     Path("net.output.bin").write_bytes(bytes(15))
     assert tidl("simulate", "net.infer.txt", "--set", "compareRef=1").status == 1
+
+
+def test_simulate_takes_the_net_beside_its_config_and_spares_the_json(tidl):
+    config = small_classifier().config()
+    import_model(config)
+    import_model(
+        config,
+        {
+            "outputNetFile": "v2/net.bin",
+            "outputParamsFile": "v2/params.bin",
+            "outDataNamesList": "conv1",
+        },
+    )
+    assert tidl("simulate", "v2/net.infer.txt", "--json").json["runs"][0]["outputs"][0][
+        "shape"
+    ] == [8, 12, 12]
+    assert "is an input" in tidl("simulate", "net.infer.txt", "--set", "outData=net.tidl.json").err
+    assert "is an input" in tidl("viewer", "net.bin", "-d", "net.tidl.json").err

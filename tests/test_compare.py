@@ -10,6 +10,7 @@ from support.caffe_net import small_classifier
 from support.common import pictures
 from tidl_importer import Machine, compare, evaluate, import_model, simulate
 from tidl_importer.analysis.findings import Fault
+from tidl_importer.samples.listing import list_samples
 from tidl_proto.net import encode_net
 from tidl_sim.ranges import GivenRanges
 
@@ -230,3 +231,32 @@ def test_evaluation_models_cores_that_move_their_own_ranges(config, tidl):
         return ran.json["outputs"]["conv3"]["mean_squared_error"]
 
     assert error() == error("--history", "20/5/0", "--cores", "16") != error("--history", "20/5/0")
+
+
+def test_sound_dumps_of_sharp_unseen_frames_are_not_called_wrongly_signed(tidl):
+    tidl("demo", ".")
+    digits = np.fromfile("test_digits.y", np.uint8).reshape(-1, 1, 28, 28)
+    for index in range(6):
+        assert compare("convert.txt", board_run(digits[index : index + 1], f"run{index}")).ok
+    assert faults(compare("run0", "run1")) == [Fault.FRAMES]
+    assert "look like unsigned pixels" in tidl("import", "convert.txt", "--set", "inMean=33").out
+
+
+def test_evaluation_never_passes_off_stale_binaries(config):
+    usual = evaluate(config, "samples.y")
+    asked = evaluate(config, "samples.y", overrides={"numParamBits": 4})
+    assert (usual.notes, "imported in memory" in asked.notes[0]) == ([], True)
+    small_classifier(seed=1).config(inScale=1)
+    assert "before inScale, the model changed" in evaluate(config, "samples.y").notes[0]
+
+
+def test_labels_follow_a_folder_s_files_as_people_count(config):
+    frames = pictures(12, SHAPE, seed=2)
+    Path("pictures").mkdir()
+    for index, frame in enumerate(frames):
+        cv2.imwrite(f"pictures/{index}.png", frame.transpose(1, 2, 0))
+    assert [entry.path.stem for entry in list_samples(Path("pictures"))] == list(
+        map(str, range(12))
+    )
+    Path("list.csv").write_text("file name,label\npictures/0.png,1.0\npictures/1.png\n")
+    assert "1 of the frames have no label" in evaluate(config, "list.csv").notes[0]

@@ -324,10 +324,20 @@ def test_samples_that_cannot_calibrate(tidl, name, content, message):
     assert (ran.status, message in ran.err, Path("net.bin").exists()) == (2, True, False)
 
 
-def test_samples_already_scaled_are_warned_of():
+@pytest.mark.parametrize(
+    ("spoil", "keys", "words"),
+    [
+        (lambda x: x // 128, {}, "tiny range"),
+        (lambda x: x.transpose(0, 2, 3, 1), {}, "interleaved"),
+        (lambda x: np.float32(x / 255), {}, "float32"),
+        (lambda x: x, {"inElementType": 1}, "look like unsigned"),
+    ],
+)
+def test_samples_that_look_misread_are_warned_of(spoil, keys, words):
     config = small_classifier().config()
-    (pictures(16, (3, 12, 12)) // 128).tofile("samples.y")
-    assert any("tiny range" in warning for warning in import_model(config).warnings)
+    assert import_model(config).warnings == []
+    spoil(pictures(16, (3, 12, 12))).tofile("samples.y")
+    assert any(words in warning for warning in import_model(config, keys).warnings)
 
 
 @pytest.mark.parametrize("method", ["accurate", "ti"])

@@ -64,6 +64,8 @@ def manifest_of(
         m.digest(binaries[0]),
         m.digest(binaries[1]),
         relative(paths[1], paths[0]),
+        prepared.model_digest,
+        prepared.settings.deciding(),
         inputs,
         sorted(outputs, key=lambda info: info.byte_offset),
         layers,

@@ -39,12 +39,7 @@ def import_model(
     settings = Settings.read(config, overrides)
     destination = Destination.of(settings.config)
     prepared, entries = prepare_with_samples(settings, progress)
-    inputs = [
-        settings.config.file,
-        settings.config.required_path("sampleInData"),
-        *prepared.model.files,
-    ]
-    inputs += [entry.path for entry in entries]
+    inputs = input_files(prepared, entries)
     destination.check(inputs)
     with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
         built = build(prepared, samples, destination, progress)
@@ -66,6 +61,12 @@ def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepar
         prepared = prepare(settings, are_raw(entries))
         _ = prepared.lowered
     return prepared, entries
+
+
+def input_files(prepared: Prepared, entries: list[Entry]) -> list[Path]:
+    config = prepared.settings.config
+    samples = [config.required_path("sampleInData"), *(entry.path for entry in entries)]
+    return [config.file, *prepared.model.files, *samples]
 
 
 def build(

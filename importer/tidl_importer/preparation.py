@@ -19,6 +19,8 @@ from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
 from tidl_importer.target.limits import Violation, violations
 from tidl_importer.target.lowering import Lowered, lower
 from tidl_proto.errors import InputError
+from tidl_proto.files import read_bytes
+from tidl_proto.manifest import digest
 from tidl_proto.net import LayerType, Layout
 from tidl_sim.assumptions import assumptions_of
 
@@ -78,6 +80,10 @@ class Prepared:
             if self.violations
             else None
         )
+
+    @cached_property
+    def model_digest(self) -> str:
+        return digest("".join(digest(read_bytes(path)) for path in self.model.files).encode())
 
     @property
     def left_for_host(self) -> list[Source]:

@@ -1,5 +1,6 @@
 """convert.txt: its keys, and their checked values."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tidl_proto.net import Layout
 
 MAX_INPUT_SIDE = 16384
 MAX_INPUT_CHANNELS = 1024
+_NOT_DECIDING = re.compile("File$|[Ss]ample|Tool$")
 
 KEYS = (
     Key("inputNetFile", "required", "the model: `.prototxt`, `.onnx`, `.tflite` or frozen `.pb`"),
@@ -93,6 +95,14 @@ class Settings:
         config = Config.read(Path(path), KEYS, overrides)
         config.anchor("inputNetFile")
         return cls.of(config)
+
+    def deciding(self) -> list[str]:
+        """The keys, other than files and samples, that make the binaries what they are."""
+        return [
+            f"{key.name} = {' '.join(self.config.items(key.name))}"
+            for key in KEYS
+            if self.config.text(key.name) and not _NOT_DECIDING.search(key.name)
+        ]
 
     @classmethod
     def of(cls, config: Config) -> "Settings":

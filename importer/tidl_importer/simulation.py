@@ -24,7 +24,7 @@ from tidl_proto import inference
 from tidl_proto.config import Config, Overrides
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes, typed_path
-from tidl_proto.manifest import Manifest
+from tidl_proto.manifest import Manifest, beside
 from tidl_proto.net import Descriptor, LayerType, encode_net
 from tidl_proto.outputs import Outputs
 from tidl_proto.traces import DEFAULT_PREFIX
@@ -81,7 +81,7 @@ def simulate(
 
 
 def _simulate(config: Config, progress: Progress) -> SimulationResult:
-    config.anchor("netBinFile")
+    config.anchor("netBinFile", prefer_folder=True)
     net_path, params_path = map(config.required_path, ("netBinFile", "paramsBinFile"))
     machine, manifest = load_binaries(net_path, params_path)
     _check_against_net(config, machine)
@@ -97,7 +97,7 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
     )
     result = SimulationResult(config.file, history, machine.outputs, notes=config.notes)
     with Outputs(
-        [config.file, net_path, params_path, source, *(e.path for e in entries)]
+        [config.file, net_path, beside(net_path), params_path, source, *(e.path for e in entries)]
     ) as outputs:
         if config.flag("updateNetWithStats"):
             calibrate(machine.net, machine.params, _batches(reader, entries, machine))

@@ -22,6 +22,7 @@ class NetView:
     manifest: Manifest | None = None
     params: Path | None = None
     notes: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
 
     def q(self, index: int) -> int | None:
         """Only an input's Q is in net.bin. The JSON records the others."""
@@ -88,9 +89,9 @@ def view_net(path: Path | str, params: Path | str | None = None) -> NetView:
     else:
         notes.append("without --params, the estimate takes no weight to be zero")
     names = [layer.name for layer in manifest.layers] if manifest else [""] * len(net.records)
-    return NetView(
-        net, names, cost.estimate(net, densities), manifest, Path(params) if params else None, notes
-    )
+    params = Path(params) if params else None
+    files = [path, beside(path), *filter(None, [params])]
+    return NetView(net, names, cost.estimate(net, densities), manifest, params, notes, files)
 
 
 def details(record: Record) -> list[str]:

@@ -1,6 +1,7 @@
 """`key = value` files: convert.txt and the inference configs."""
 
 import math
+import os
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,10 @@ _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _ITEM = re.compile(r'"([^"]*)"?|([^\s,\[\]]+)')
 _INTEGER = re.compile(r"([+-]?\d{1,18})(\.0*)?")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_OTHER_CONFIGS = {
+    "inputnetfile": "this is an import's config; simulate takes the .infer.txt that it writes",
+    "numframes": "this is a key of an inference config, which `tidl simulate` takes",
+}
 
 
 class Key(NamedTuple):
@@ -75,11 +80,16 @@ class Config:
             self.settings[_known(key.strip(), place, keys)] = Setting(text.strip(), place)
         return self
 
-    def anchor(self, key: str) -> None:
-        """Take paths from the config's folder if the file that `key` names is only there."""
-        path = self.required_path(key)
-        if not path.exists() and (self.file.parent / path).exists():
+    def anchor(self, key: str, prefer_folder: bool = False) -> None:
+        """Take paths from the config's folder if the file that `key` names is there instead."""
+        here = self.required_path(key)
+        there = self.file.parent / here
+        if os.path.exists(there) and (prefer_folder or not os.path.exists(here)):
             self.base = self.file.parent
+        if os.path.exists(there) and os.path.exists(here) and not here.samefile(there):
+            self.notes.append(
+                f"{here} and {there} both exist; paths start as {self.path(key)} does"
+            )
 
     def error(self, key: str, cause: str, hint: str = "") -> InputError:
         where = self.settings[key].place if key in self.settings else self.file
@@ -162,6 +172,8 @@ class Config:
         text = self.text(key)
         if text and len(text) > 4096:
             raise self.error(key, "is over 4,096 characters long", "give a path")
+        if text and key.startswith("out") and text.endswith(("/", "\\")):
+            raise self.error(key, "names a folder", "add the file's name")
         return self.base / typed_path(text) if text else None
 
     def required_path(self, key: str) -> Path:
@@ -197,5 +209,7 @@ def _known(key: str, place: Place, keys: Sequence[Key]) -> str:
     names = {known.name.lower(): known.name for known in keys}
     if key.lower() not in names:
         hint = f"did you mean {nearest(key, names.values())}?"
+        if key.lower() in _OTHER_CONFIGS:
+            hint = _OTHER_CONFIGS[key.lower()]
         raise InputError(place, f"unknown key {excerpt(key)}", hint)
     return names[key.lower()]

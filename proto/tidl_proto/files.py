@@ -51,7 +51,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise InputError(
             path,
             "is binary or UTF-16, where UTF-8 text is expected",
-            "check that it is the right file, and save it as UTF-8",
+            "if it is the right file, save it as UTF-8; a net.bin is for `tidl viewer`, and raw"
+            " labels need the extension .y or .bin",
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

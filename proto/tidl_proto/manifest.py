@@ -75,6 +75,9 @@ class Manifest:
     net_sha256: str
     params_sha256: str
     params_file: str
+    # The model's files, and the keys that decide the binaries, as "key = value".
+    model_sha256: str
+    settings: list[str]
     inputs: list[InputInfo]
     outputs: list[OutputInfo]
     layers: list[LayerInfo]

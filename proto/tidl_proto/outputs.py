@@ -34,6 +34,8 @@ class Outputs:
                 cause = "is an input, and would be overwritten"
             elif target in taken:
                 cause = "is named for two different outputs"
+            elif any(folder.is_file() for folder in target.parents):
+                cause = "cannot be written: part of its path is a file, not a folder"
             elif target.exists() and not target.is_file():
                 cause = "is a folder or a device, not a file"
             else:

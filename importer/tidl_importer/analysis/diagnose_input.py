@@ -5,21 +5,21 @@ from collections.abc import Iterable
 import numpy as np
 
 from tidl_importer.analysis.findings import Fault, Finding
+from tidl_importer.samples import texture
 from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.store import roughness
 from tidl_sim.fixed import Array
 
 # A wrong feed is recognised when it explains the dump this many times better than a right one.
 _CLEARLY = 4
-_SMOOTHER = 1.5
-_TINY_RANGE = 4
 
 
 def diagnose_input(dump: Array, contract: Contract, frames: Iterable[Array]) -> Finding | None:
     """`dump` is channels x height x width bytes; `frames` are pixels that it may have come from."""
     dump = dump[: contract.shape[0]]
     right, wrong = np.inf, (np.inf, Fault.SIGN)
+    usual: set[Fault] = set()
     for pixels in frames:
+        usual |= _from_texture(contract.to_bytes(pixels))
         right = min(right, _distance(dump, contract.to_bytes(pixels)))
         if not right:
             return None
@@ -29,8 +29,9 @@ def diagnose_input(dump: Array, contract: Contract, frames: Iterable[Array]) -> 
         return _finding(Fault.BLANK, contract)
     if _CLEARLY * wrong[0] < right:
         return _finding(wrong[1], contract)
-    guess = _from_texture(dump) if right > 1 else None
-    return _finding(guess, contract) if guess else None
+    # With no frame to compare, the texture counts only if no sample shares it.
+    guesses = sorted(_from_texture(dump) - usual) if right > 1 else []
+    return _finding(guesses[0], contract) if guesses else None
 
 
 def _wrong_feeds(dump: Array, pixels: Array, contract: Contract) -> Iterable[tuple[Fault, Array]]:
@@ -52,7 +53,7 @@ def _wrong_feeds(dump: Array, pixels: Array, contract: Contract) -> Iterable[tup
     shift = (own - truth).mean(axis=(1, 2), keepdims=True)
     if not 0.8 < gain < 1.25:
         yield Fault.SCALE, np.rint(own.mean() + gain * (truth - truth.mean())).astype(np.int32)
-    if np.abs(shift).max() > _TINY_RANGE:
+    if np.abs(shift).max() > texture.TINY_RANGE:
         yield Fault.MEAN, np.rint(truth + shift).astype(np.int32)
     if not contract.signed and contract.mean.any():
         yield Fault.MEAN, np.rint(pixels - contract.mean).clip(-128, 127).astype(np.int8)
@@ -63,16 +64,14 @@ def _distance(dump: Array, fed: Array) -> float:
     return float(np.abs(np.subtract(dump, fed, dtype=np.int32)).mean())
 
 
-def _from_texture(dump: Array) -> Fault | None:
-    """With no frame to compare: pictures are smooth, and stop being so when they are misread."""
-    if np.ptp(dump.astype(np.int32)) <= _TINY_RANGE:
-        return Fault.SCALE
-    own = roughness(dump)
-    interleaved = dump.reshape(*dump.shape[1:], -1).transpose(2, 0, 1)
-    if len(dump) > 1 and _SMOOTHER * roughness(interleaved) < own:
-        return Fault.INTERLEAVED
-    other_sign = dump.view(np.uint8 if dump.dtype == np.int8 else np.int8)
-    return Fault.SIGN if _SMOOTHER * roughness(other_sign) < own else None
+def _from_texture(data: Array) -> set[Fault]:
+    signs = {
+        Fault.SCALE: texture.has_tiny_range(data),
+        Fault.INTERLEAVED: texture.looks_interleaved(data),
+        # Sharp black and white wraps as a wrong sign does.
+        Fault.SIGN: texture.looks_wrongly_signed(data) and not texture.has_black_background(data),
+    }
+    return {fault for fault, shown in signs.items() if shown}
 
 
 def _finding(fault: Fault, contract: Contract) -> Finding:

@@ -117,8 +117,8 @@ def _explain(dumps: list[Dump], own: Array, other: Array, is_input: bool) -> lis
         contract = Contract("input", shape, own.dtype == np.int8)
         found = diagnose_input(other.reshape(shape), contract, [own.reshape(shape)])
         remedy = "make both runs feed the same bytes; the import prints what the net takes"
-        cause = found.cause if found else "the two runs were given different frames"
-        return [Finding(found.fault if found else Fault.LAYER, cause, remedy)]
+        cause = found.cause if found else "the two runs were not given the same frame"
+        return [Finding(found.fault if found else Fault.FRAMES, cause, remedy)]
     if (all(infos) and infos[0] != infos[1]) or is_rescaled(own, other):
         return [drift("the two runs rescaled this layer with different ranges")]
     cause = "its inputs agree and its output does not"

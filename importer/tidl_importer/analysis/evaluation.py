@@ -13,6 +13,7 @@ from tidl_importer.progress import Advance, Progress, silent
 from tidl_importer.samples.labels import read_labels, with_folder_labels
 from tidl_importer.samples.listing import list_samples
 from tidl_importer.samples.reading import Batch, Frame, Reader
+from tidl_importer.samples.texture import is_blank
 from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array, Tensor
@@ -22,15 +23,16 @@ from tidl_sim.ranges import FROZEN, History
 
 @dataclass
 class Evaluation:
+    net: str
     frames: int
     scores: list[Score]
     history: History
     cores: int
     notes: list[str]
-    ok = True
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "net": self.net,
             "frames": self.frames,
             "history": [self.history.early, self.history.late, self.history.margin],
             "cores": self.cores,
@@ -52,23 +54,29 @@ def evaluate(
     data = Path(data)
     entries = list_samples(data)
     known = None if labels is None else read_labels(Path(labels))
-    with open_subject(config, overrides, progress) as subject:
+    with open_subject(config, overrides, progress, as_asked=True) as subject:
         pairing, notes = subject.pairing, subject.notes
     reader = Reader(pairing.prepared.contracts, len(known) if known else None)
     total = reader.count(entries)
     if known is not None and total not in (None, len(known)):
         raise InputError(
-            labels, f"holds {len(known):,} labels for {total:,} frames", "give one for each frame"
+            labels,
+            f"holds {len(known):,} labels for {total:,} frames",
+            "give one for each frame, and no other column",
         )
     scores = scores_for(pairing)
     classes = [score.node.size for score in scores if isinstance(score, Classes)]
     if data.is_dir() and known is None and classes:
         entries = with_folder_labels(data, entries, max(classes), notes)
-    frames = _labelled(reader.frames(entries), known, max(classes, default=0), labels or data)
+    frames = _labelled(
+        reader.frames(entries), known, max(classes, default=0), labels or data, notes
+    )
     with progress("Evaluating", total) as advance:
         batches = reader.batches(frames, pairing.machine.batch_size)
         count = score_batches(pairing, scores, batches, history, cores, advance)
-    return Evaluation(count, scores, history, cores, notes + reader.notes)
+    return Evaluation(
+        str(pairing.machine.name), count, scores, history, cores, notes + reader.notes
+    )
 
 
 def score_batches(
@@ -97,11 +105,17 @@ def score_batches(
 
 
 def _labelled(
-    frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object
+    frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object, notes: list[str]
 ) -> Iterator[Frame]:
+    count = blank = unlabelled = 0
     for index, frame in enumerate(frames):
         label = frame.label if labels is None else labels[index]
         if label is not None and classes and not 0 <= label < classes:
             cause = f"gives frame {index + 1} the label {label}, and the net has {classes} classes"
             raise InputError(where, cause, f"number the classes from 0 to {classes - 1}")
+        count, unlabelled = count + 1, unlabelled + (label is None)
+        blank += all(map(is_blank, frame.planes))
         yield frame._replace(label=label)
+    notes += [f"{blank:,} of the frames are blank"] * bool(blank)
+    if 0 < unlabelled < count:
+        notes.append(f"{unlabelled:,} of the frames have no label, and do not count for accuracy")

@@ -14,6 +14,7 @@ class Fault(StrEnum):
     INTERLEAVED = "interleaved input"
     SCALE = "missing scale"
     MEAN = "missing mean"
+    FRAMES = "different frames"
     BLANK = "blank input"
     SAMPLES = "unrepresentative samples"
     DRIFT = "drifted ranges"

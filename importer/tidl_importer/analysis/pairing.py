@@ -68,12 +68,15 @@ class Pairing:
                     self.links[node] = Link(index, name, tensor, node, encoding)
         self.ends = real_ends(prepared.legal)
         needed = [*prepared.legal.inputs, *self.ends, *prepared.legal.output_nodes]
-        if len(net.inputs) != len(prepared.legal.inputs) or any(
-            n not in self.links for n in needed
-        ):
+        ends = {
+            self.links[n].tensor.data_id for n in prepared.legal.output_nodes if n in self.links
+        }
+        alike = len(net.inputs) == len(prepared.legal.inputs)
+        alike &= ends == {tensor.data_id for tensor in net.outputs}
+        if not alike or any(node not in self.links for node in needed):
             raise InputError(
                 machine.name,
-                f"does not have the inputs and outputs of {prepared.settings.model}",
+                f"does not have the inputs and outputs that {prepared.settings.config.file} gives",
                 "import the model again",
             )
 

@@ -27,7 +27,7 @@ def run(options: Namespace) -> bool:
         if history.moves
         else "frozen"
     )
-    say(f"{result.frames:,} frame(s) on the simulator, ranges {ranges}", "heading")
+    say(f"{result.net}: {result.frames:,} frame(s) on the simulator, ranges {ranges}", "heading")
     for score in result.scores:
         say(f"\n{score.name}: {score.describe()}")
         figures = score.figures()

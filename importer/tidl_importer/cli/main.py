@@ -73,6 +73,12 @@ def _history(text: str) -> list[int]:
     return list(map(int, parts))
 
 
+def _cores(text: str) -> int:
+    if text not in map(str, range(1, _MAX_CORES + 1)):
+        raise argparse.ArgumentTypeError(f"give 1 to {_MAX_CORES}")
+    return int(text)
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version
@@ -149,8 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     own.add_argument(
         "--cores",
-        type=int,
-        choices=range(1, _MAX_CORES + 1),
+        type=_cores,
         default=1,
         metavar="N",
         help="cores that take frames in turn, each with its own ranges",

@@ -18,9 +18,7 @@ def run(options: Namespace) -> bool:
     if options.dot:
         from tidl_importer.graphviz import write_graph
 
-        written = write_graph(
-            view, Path(options.dot), [Path(options.net), *filter(None, [view.params])]
-        )
+        written = write_graph(view, Path(options.dot), view.files)
     if options.json:
         terminal.print_json(view.to_json())
     elif options.ti_table:

@@ -48,7 +48,7 @@ def write_report(
     )
     if is_net:
         view = view_net(source, params)
-        content, inputs = _of_net(view, source.name), [source, *filter(None, [view.params])]
+        content, inputs = _of_net(view, source.name), view.files
         stored = (
             decode_params(read_bytes(view.params), view.net, view.params) if view.params else []
         )
@@ -58,7 +58,7 @@ def write_report(
                     own.weights, "Stored weights", 16 ** (view.net.weight_bytes + 1)
                 )
     else:
-        with open_subject(source, overrides, progress) as subject:
+        with open_subject(source, overrides, progress, as_asked=True) as subject:
             content, inputs = _of_import(subject, progress), subject.inputs
     path = Path(output) if output else source.with_name(f"{source.stem}.report.html")
     with Outputs(inputs) as outputs:

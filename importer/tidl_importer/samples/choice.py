@@ -63,6 +63,8 @@ def choose_contract(
         warnings.append(
             "the model records no pre-processing and the config declares none, so it is fed the"
             " bytes as they are; if it was trained on scaled pixels, set inScale (and inMean)"
+            + "; they are read as signed, so for plain pixels set inElementType = 0"
+            * signed
         )
     scale = scale * 255 / (q or 255)
     order = config.choice("inDataFormat", {"bgr": 0, "rgb": 1})
@@ -87,6 +89,8 @@ def choose_contract(
 def per_channel(
     config: Config, key: str, values: tuple[float, ...] | list[float], channels: int
 ) -> Array:
+    if len(values) not in (1, channels) and key == "preProcType":
+        raise config.error(key, "is a preset for colour images", "use inMean and inScale instead")
     if len(values) not in (1, channels):
         raise config.error(
             key,
@@ -141,7 +145,9 @@ def _scale(
 ) -> tuple[Array, str]:
     if values := config.numbers("inScale"):
         if not all(values):
-            raise config.error("inScale", "is 0", "give a factor such as 1/255")
+            raise config.error(
+                "inScale", "is 0", "give a factor such as 1/255 or 0.0039, with a decimal point"
+            )
         return per_channel(config, "inScale", values, channels), "inScale"
     if preset and preset.scale:
         return per_channel(config, "preProcType", preset.scale, channels), "preProcType"

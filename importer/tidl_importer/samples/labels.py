@@ -14,9 +14,9 @@ def read_labels(path: Path) -> list[int]:
     labels = []
     for number, line in enumerate(read_text(path, MAX_LIST_BYTES).split("\n"), 1):
         for word in line.partition("#")[0].replace(",", " ").replace(";", " ").split():
-            word = word.strip('"')
+            word = word.strip('"').removesuffix(".0")
             if not (word.isascii() and word.isdigit() and len(word) < 10):
-                hint = "write one class number on each line"
+                hint = "write one class number on each line, with no heading"
                 raise InputError(Place(str(path), number), f"{excerpt(word)} is not a class", hint)
             labels.append(int(word))
     return labels
@@ -27,9 +27,7 @@ def with_folder_labels(
 ) -> list[Entry]:
     """A folder named by a number is that class; other folders are numbered in sorted order."""
     paths = [entry.path.relative_to(root).parts for entry in entries]
-    if any(len(parts) < 2 for parts in paths):
-        return entries
-    names = sorted({parts[0] for parts in paths})
+    names = sorted({parts[0] for parts in paths if parts[1:]})
     if all(name.isascii() and name.isdigit() for name in names):
         numbers = {name: int(name) for name in names}
     elif len(names) == classes:
@@ -42,5 +40,6 @@ def with_folder_labels(
         )
         return entries
     return [
-        entry._replace(label=numbers[parts[0]]) for entry, parts in zip(entries, paths, strict=True)
+        entry._replace(label=numbers.get(parts[0]))
+        for entry, parts in zip(entries, paths, strict=True)
     ]

@@ -30,7 +30,8 @@ class Kind(Enum):
 
 
 _LISTS = (".txt", ".lst", ".list", ".csv", ".tsv")
-_LABELLED = re.compile(r"(.*?)[\s,;]+\"?(-?\d{1,9})\"?[\s,;]*")
+_LABELLED = re.compile(r"(.*?)[\s,;]+\"?(-?\d{1,9})(?:\.0)?\"?[\s,;]*")
+_HEADING = re.compile(r"[^\d./\\,;\t]+[,;\t][^\d./\\]+")
 
 
 class Entry(NamedTuple):
@@ -68,6 +69,11 @@ def is_sample(path: Path) -> bool:
     return path.name[0] != "." and any(path.suffix.lower() in kind.value for kind in Kind)
 
 
+def _natural(path: Path) -> list[str]:
+    """As people count: 2.png comes before 10.png."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]
+
+
 def _expand(source: Path) -> list[Path]:
     if source.is_dir():
         found = []
@@ -80,10 +86,10 @@ def _expand(source: Path) -> list[Path]:
             for path in found
             if path.suffix.lower() != ".bin" and not path.name.endswith((".input.y", ".mean.y"))
         ]
-        return sorted(images or found)
+        return sorted(images or found, key=_natural)
     if source.exists():
         return [source]
-    matches = sorted(Path(match) for match in glob.glob(str(source), recursive=True))
+    matches = sorted(map(Path, glob.glob(str(source), recursive=True)), key=_natural)
     if not matches:
         raise InputError(
             source,
@@ -96,7 +102,7 @@ def _expand(source: Path) -> list[Path]:
 
 def _read_list(file: Path) -> list[tuple[Path, int | None]]:
     """Lines of `PATH` or `PATH LABEL`, relative to the list's folder or the working directory."""
-    entries = []
+    entries: list[tuple[Path, int | None]] = []
     for number, line in enumerate(read_text(file, MAX_LIST_BYTES).split("\n"), 1):
         line = line.strip()
         if not line.strip(",;") or line.startswith("#"):
@@ -109,6 +115,8 @@ def _read_list(file: Path) -> list[tuple[Path, int | None]]:
             for folder in (file.parent, Path())
             if os.path.isfile(path := folder / typed_path(text.strip("\"'")))
         ]
+        if not found and not entries and _HEADING.fullmatch(line):
+            continue
         if not found:
             raise InputError(
                 Place(str(file), number),

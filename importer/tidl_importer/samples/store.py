@@ -11,13 +11,13 @@ from typing import Self
 import numpy as np
 
 from tidl_importer.progress import Progress
+from tidl_importer.samples import texture
 from tidl_importer.samples.listing import Entry
 from tidl_importer.samples.reading import Batch, Frame, Reader
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
 FEW_FRAMES = 16
-_TINY_RANGE = 4
 _MATERIAL_SATURATION = 0.001
 
 
@@ -86,7 +86,7 @@ class FrameStore:
                         tempfile.gettempdir(), cause, "free some space, or set TMPDIR"
                     ) from None
                 self._raw.append(frame.raw)
-                blank += all(_is_blank(planes) for planes in frame.planes)
+                blank += all(texture.is_blank(planes) for planes in frame.planes)
                 advance(1)
         if blank == len(self):
             raise InputError(
@@ -113,18 +113,15 @@ class FrameStore:
             self.reader.contracts, batch.data, batch.pixels, strict=True
         ):
             low, high = int(pixels.min()), int(pixels.max())
-            if high - low <= _TINY_RANGE:
+            if texture.has_tiny_range(pixels):
                 self.warnings.append(
                     f"the samples span only the tiny range {low}..{high}; they should be plain"
                     " pixels, 0..255, with any scaling left to inScale"
                 )
+            if batch.raw:
+                self.warnings += _misread(data)
             if not contract.signed:
                 continue
-            if any(self._raw) and roughness(data) > 1.5 * roughness(data.view(np.uint8)):
-                self.warnings.append(
-                    "the input is signed, but the raw samples look like unsigned pixels (200 is"
-                    " read as -56); if they are, set inElementType = 0"
-                )
             lost = float((np.abs(pixels - contract.subtracted - data) > 1).mean())
             if lost > _MATERIAL_SATURATION:
                 self.warnings.append(
@@ -133,10 +130,15 @@ class FrameStore:
                 )
 
 
-def _is_blank(planes: Array) -> bool:
-    flat = planes.reshape(len(planes) if planes[0].size > 1 else 1, -1)
-    return bool(flat.size > 1 and (flat == flat[:, :1]).all()) or not planes.any()
-
-
-def roughness(data: Array) -> float:
-    return float(sum(np.square(np.diff(data.astype(np.float32), axis=a)).sum() for a in (-1, -2)))
+def _misread(data: Array) -> list[str]:
+    if texture.looks_like_floats(data):
+        return ["the raw samples look like float32; a raw frame is one byte for each value"]
+    if texture.looks_interleaved(data):
+        return ["the raw samples look interleaved; a raw frame is one whole plane after another"]
+    wrong = texture.looks_wrongly_signed(data)
+    if data.dtype == np.int8 and (wrong or texture.has_black_background(data)):
+        return [
+            "the input is signed, but the raw samples look like unsigned pixels (200 is read as"
+            " -56); if they are, set inElementType = 0"
+        ]
+    return []
