@@ -155,7 +155,7 @@ def test_pooling_rounds_as_the_prototxt_says(more, side):
 
 def test_oblong_kernel_matches_opencv():
     net = CaffeNet((4, 5, 7))
-    net.conv(4, 4, (1, 3), "pad_w: 1")
+    net.conv(4, 4, (1, 3), "pad_h: 0 pad_w: 1")
     frames = pictures(2, net.shape)
     assert net.graph().outputs[0].node.shape == (4, 5, 7)
     assert_close(net.graph().run(frames)[0], net.opencv(frames))

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tidl_importer.analysis.measure import Measurement
+from tidl_importer.analysis.pairing import Pairing
 from tidl_importer.preparation import Prepared
 from tidl_importer.quantise.fit import Quantised
+from tidl_importer.target import cost
 from tidl_importer.viewing import NetView
 from tidl_proto.manifest import Manifest
+from tidl_proto.params import encode_params
+from tidl_proto.params_layout import weight_densities
 
 
 @dataclass
@@ -36,8 +40,7 @@ class ImportResult:
 
     @property
     def view(self) -> NetView:
-        prepared = self.prepared
-        return NetView(self.quantised.net, prepared.names, prepared.estimate, self.manifest)
+        return written_view(self.measurement.pairing, self.prepared.names)
 
     def errors(self) -> dict[int, float]:
         """Each measured record's SQNR against the float model, in dB."""
@@ -65,6 +68,13 @@ class ImportResult:
             "warnings": self.warnings,
             **{key: view[key] for key in ("layers", "macs", "estimate")},
         }
+
+
+def written_view(pairing: Pairing, names: list[str]) -> NetView:
+    """Estimated from the stored weights, as the viewer does."""
+    net, params = pairing.machine.net, pairing.machine.params
+    densities = weight_densities(net, encode_params(params, net))
+    return NetView(net, names, cost.estimate(net, densities), pairing.manifest)
 
 
 def rewrites_json(prepared: Prepared) -> list[dict[str, Any]]:

@@ -143,7 +143,8 @@ class Planner:
         sums = [tuple(ties.range_of[x] for x in (node, *node.inputs)) for node in merges]
         steps |= least_error_steps(ranges, sums) if clip else {}
         for total, *parts in reversed(sums):
-            steps |= {part: max(steps[part], steps[total] / _FINEST_ADDEND) for part in parts}
+            for part in steps.keys() & parts:  # an input's step is given
+                steps[part] = max(steps[part], steps[total] / _FINEST_ADDEND)
         return steps
 
     def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:

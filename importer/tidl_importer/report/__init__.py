@@ -13,14 +13,14 @@ from tidl_importer.pipeline import verify
 from tidl_importer.progress import Progress, silent
 from tidl_importer.report.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from tidl_importer.report.pictures import feature_maps, histogram
+from tidl_importer.results import written_view
 from tidl_importer.target import cost
 from tidl_importer.viewing import NetView, view_net
 from tidl_proto.config import Overrides
 from tidl_proto.files import read_bytes
 from tidl_proto.net import Layout
 from tidl_proto.outputs import Outputs
-from tidl_proto.params import decode_params, encode_params
-from tidl_proto.params_layout import weight_densities
+from tidl_proto.params import decode_params
 from tidl_sim.assumptions import assumptions_of
 
 
@@ -106,8 +106,7 @@ def _of_import(subject: Subject, progress: Progress) -> dict[str, Any]:
         if pairing.manifest
         else [""] * len(machine.net.records)
     )
-    densities = weight_densities(machine.net, encode_params(machine.params, machine.net))
-    view = NetView(machine.net, names, cost.estimate(machine.net, densities), pairing.manifest)
+    view = written_view(pairing, names)
     content = _of_net(view, pairing.prepared.settings.model.name)
     batch = subject.samples.batch([0])
     tensors = machine.run(pairing.device_inputs(batch)).tensors
