@@ -118,11 +118,9 @@ class Case:
         return 100 * np.mean(ends[0].argmax(axis=1) != truth[0].argmax(axis=1))
 
     def top1(self, ends):
-        return (
-            ""
-            if self.labels[0] is None
-            else f"{100 * np.mean(ends[0].argmax(axis=1) == self.labels):.2f}"
-        )
+        if self.labels[0] is None or ends[0].ndim != 2:
+            return ""
+        return f"{100 * np.mean(ends[0].argmax(axis=1) == self.labels):.2f}"
 
     def video(self):
         """Scenes that pan and fade for a few frames, and then cut to the next."""
