@@ -64,10 +64,11 @@ def jobs(testdata):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
+    rows = []
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        rows = [
-            [job, *(f"{x:,.{d}f}" for x, d in zip(timed(TIDL, *command), (1, 0), strict=True))]
-            for job, *command in jobs(folder)
-        ]
+        for job, *command in jobs(folder):
+            seconds, megabytes = timed(TIDL, *command)
+            rows.append([job, f"{seconds:.1f}", f"{megabytes:,.0f}"])
+            print(*rows[-1], flush=True)
     table(["Job", "Seconds", "Peak MB"], rows)
     print(machine())
