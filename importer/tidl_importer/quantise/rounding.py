@@ -110,7 +110,7 @@ def _with_feedback(problem: Problem, samples: Samples, frames: int) -> tuple[Arr
         # Trust the samples less, the fewer they are for the number of weights.
         damping = 0.01 + 0.6 * depth / rows + 0.3 / frames**1.5
         diagonal += damping * (diagonal + diagonal.mean(axis=1, keepdims=True)) / 2 + rows / 100
-        ideal = start + np.linalg.solve(hessian, x.transpose(0, 2, 1) @ residual)
+        ideal = start + _least_squares(hessian, x, residual)
         if problem.stretching and depth <= _STRETCHED_INPUTS:
             return _best_stretch(ideal, hessian / rows, start != 0, problem)
         rounded = _round_in_turn(ideal, hessian, start != 0, problem)
@@ -118,6 +118,14 @@ def _with_feedback(problem: Problem, samples: Samples, frames: int) -> tuple[Arr
             residual -= x @ (rounded - start)
         weights[:, columns] = rounded
     return weights, np.ones(problem.bias.shape, np.float32)
+
+
+def _least_squares(hessian: Array, x: Array, residual: Array) -> Array:
+    """A solve's time grows with its right-hand sides, so a very wide layer solves for its rows."""
+    rows, outputs = residual.shape[1:]
+    if outputs > max(rows, _BLOCK_INPUTS):
+        return np.asarray(np.linalg.solve(hessian, x.transpose(0, 2, 1)) @ residual)
+    return np.linalg.solve(hessian, x.transpose(0, 2, 1) @ residual)
 
 
 def _best_stretch(
