@@ -9,6 +9,7 @@ from tidl_importer.frontends import ModelType
 from tidl_importer.preparation import Prepared, prepare
 from tidl_importer.results import rewrites_json
 from tidl_importer.settings import KEYS, Settings
+from tidl_importer.target import cost
 from tidl_importer.viewing import NetView
 from tidl_proto.config import Config, Overrides, Setting
 from tidl_proto.errors import Place
@@ -56,4 +57,5 @@ def check_model(model: Path | str, overrides: Overrides | None = None) -> CheckR
     prepared = prepare(settings)
     if prepared.violations:
         return CheckResult(prepared, None)
-    return CheckResult(prepared, NetView(prepared.lowered.net, prepared.names, prepared.estimate))
+    net, densities = prepared.lowered.net, prepared.lowered.densities()
+    return CheckResult(prepared, NetView(net, prepared.names, cost.estimate(net, densities)))

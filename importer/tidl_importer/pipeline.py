@@ -12,7 +12,7 @@ from tidl_importer.preparation import Prepared, prepare
 from tidl_importer.progress import Progress, silent
 from tidl_importer.quantise import accurate, plain
 from tidl_importer.quantise.fit import Quantised
-from tidl_importer.results import ImportResult
+from tidl_importer.results import ImportResult, written_view
 from tidl_importer.samples.listing import Entry
 from tidl_importer.samples.opening import are_raw, open_samples, sample_entries
 from tidl_importer.samples.store import FrameStore
@@ -49,7 +49,8 @@ def import_model(
         files = write_import(destination, built.binaries, built.pairing, samples, inputs, progress)
         warnings = prepared.warnings + samples.warnings + cautions(measurement)
         inexact = inexact_rewrites(prepared, samples)
-    return ImportResult(built.quantised, measurement, len(samples), files, inexact, warnings)
+    view = written_view(built.pairing, prepared.names, built.binaries[1])
+    return ImportResult(built.quantised, measurement, view, len(samples), files, inexact, warnings)
 
 
 def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepared, list[Entry]]:

@@ -13,7 +13,6 @@ from tidl_importer.passes.legalise import Options, legalise
 from tidl_importer.samples.choice import choose_contract
 from tidl_importer.samples.contract import Contract
 from tidl_importer.settings import Settings
-from tidl_importer.target import cost
 from tidl_importer.target.cores import assign_cores
 from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
 from tidl_importer.target.limits import Violation, violations
@@ -65,10 +64,6 @@ class Prepared:
     def names(self) -> list[str]:
         """Each record's name."""
         return _names(self.lowered)
-
-    @cached_property
-    def estimate(self) -> cost.Estimate:
-        return cost.estimate(self.lowered.net, self.lowered.densities())
 
     @cached_property
     def cut(self) -> Cut | None:

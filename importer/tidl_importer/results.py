@@ -11,7 +11,6 @@ from tidl_importer.quantise.fit import Quantised
 from tidl_importer.target import cost
 from tidl_importer.viewing import NetView
 from tidl_proto.manifest import Manifest
-from tidl_proto.params import encode_params
 from tidl_proto.params_layout import weight_densities
 
 
@@ -19,6 +18,7 @@ from tidl_proto.params_layout import weight_densities
 class ImportResult:
     quantised: Quantised
     measurement: Measurement
+    view: NetView
     frames: int
     files: dict[str, Path]
     inexact: list[str]
@@ -37,10 +37,6 @@ class ImportResult:
     def manifest(self) -> Manifest:
         assert self.measurement.pairing.manifest
         return self.measurement.pairing.manifest
-
-    @property
-    def view(self) -> NetView:
-        return written_view(self.measurement.pairing, self.prepared.names)
 
     def errors(self) -> dict[int, float]:
         """Each measured record's SQNR against the float model, in dB."""
@@ -70,11 +66,10 @@ class ImportResult:
         }
 
 
-def written_view(pairing: Pairing, names: list[str]) -> NetView:
+def written_view(pairing: Pairing, names: list[str], params: bytes) -> NetView:
     """Estimated from the stored weights, as the viewer does."""
-    net, params = pairing.machine.net, pairing.machine.params
-    densities = weight_densities(net, encode_params(params, net))
-    return NetView(net, names, cost.estimate(net, densities), pairing.manifest)
+    net = pairing.machine.net
+    return NetView(net, names, cost.estimate(net, weight_densities(net, params)), pairing.manifest)
 
 
 def rewrites_json(prepared: Prepared) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from tidl_proto.config import Overrides
 from tidl_proto.files import read_bytes
 from tidl_proto.net import Layout
 from tidl_proto.outputs import Outputs
-from tidl_proto.params import decode_params
+from tidl_proto.params import decode_params, encode_params
 from tidl_sim.assumptions import assumptions_of
 
 
@@ -106,7 +106,7 @@ def _of_import(subject: Subject, progress: Progress) -> dict[str, Any]:
         if pairing.manifest
         else [""] * len(machine.net.records)
     )
-    view = written_view(pairing, names)
+    view = written_view(pairing, names, encode_params(machine.params, machine.net))
     content = _of_net(view, pairing.prepared.settings.model.name)
     batch = subject.samples.batch([0])
     tensors = machine.run(pairing.device_inputs(batch)).tensors
