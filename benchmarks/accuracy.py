@@ -39,6 +39,7 @@ MODELS = {
     "MobileNetV2": ("mobilenetv2_softmax.onnx", published.imagenet),
     "SimpleNet-slim": ("caffe/simplenet_slim_imagenet", published.imagenet),
     "ResNet-20": ("caffe/resnet20_cifar10", published.cifar),
+    "ResNet-20, from pictures": ("caffe/resnet20_cifar10", published.cifar),
     "ResNet-18": ("resnet18_softmax.onnx", published.imagenet),
     "MobileNet-0.25": ("other/tflite_mobilenet025_128_imagenet", published.imagenet),
     "ResNet-8": ("other/tflite_resnet8_cifar10", published.cifar),
@@ -47,6 +48,8 @@ MODELS = {
     "QR super-resolution": ("caffe/wechat_qr_sr", photos),
 }
 IN_DEPTH = list(MODELS)[:3]
+# Every method gets the signed bytes that the board gets: the host has rounded and clamped them.
+FROM_BYTES = {"ResNet-20"}
 SCENES, FRAMES_A_SCENE = 50, 8
 
 
@@ -54,7 +57,7 @@ class Case:
     """One model with its test frames, and the float model's answers."""
 
     def __init__(self, name, testdata, models):
-        source, data = MODELS[name]
+        (source, data), self.from_bytes = MODELS[name], name in FROM_BYTES
         samples, test_set, labels = data(testdata)
         if source.endswith(".onnx"):
             self.config = write_config(inputNetFile=models / source, sampleInData=samples, **TIMM)
@@ -85,24 +88,27 @@ class Case:
         result.machine = Machine.load(result.files["net"], result.files["params"])
         return result
 
+    def float_input(self, pixels):
+        if self.from_bytes:
+            pixels = self.contract.pixels_of(self.contract.to_bytes(pixels))
+        return self.contract.exact(pixels, raw=self.from_bytes)
+
     def exact(self, pixels):
-        return (self.contract.exact(frame[None], raw=False)[0] for frame in pixels)
+        return (self.float_input(frame[None])[0] for frame in pixels)
 
     def in_float(self, pixels):
         graph = Graph.of(Output("", node) for node in real_ends(self.graph))
         batches = in_batches(pixels, self.ours.machine.batch_size)
-        results = ordered_map(
-            lambda batch: graph.run(self.contract.exact(batch, raw=False)), batches
-        )
+        results = ordered_map(lambda batch: graph.run(self.float_input(batch)), batches)
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def simulated(self, result, pixels, history=FROZEN):
         pairing = result.measurement.pairing
-        (source,) = result.prepared.legal.inputs
+        (source,), (contract,) = result.prepared.legal.inputs, result.prepared.contracts
         results = result.machine.map(
             lambda _, run: [pairing.links[end].decode(run.tensors) for end in pairing.ends],
             in_batches(pixels, result.machine.long_batch_size),
-            lambda batch: [source.op.run(self.contract.to_bytes(batch))],
+            lambda batch: [source.op.run(contract.to_bytes(batch))],
             history,
         )
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
@@ -130,6 +136,15 @@ class Case:
         ]
         return np.array([frame.astype(np.uint8) for frame in frames])
 
+    def ti_method(self):
+        """With the better form of input: its rounded weights suffer from a mean left in pixels."""
+        forms = [{}]
+        if self.contract.mean.any() and not self.contract.signed:
+            forms.append({"inElementType": 1})
+        results = [self.imported("ti", quantMethod="ti", **keys) for keys in forms]
+        scored = [(result, self.simulated(result, self.stills)) for result in results]
+        return min(scored, key=lambda pair: self.error(pair[1]))
+
     def onnx_runtime(self, per_channel):
         """Its better calibrator, judged on the test frames themselves."""
         path = onnx_peer.export(self.graph, "float.onnx")
@@ -141,8 +156,8 @@ class Case:
 
 
 def headline(case, name):
-    ti = case.ti = case.imported("ti", quantMethod="ti")
-    ends = [case.simulated(result, case.stills) for result in (ti, case.ours)]
+    case.ti, ti_ends = case.ti_method()
+    ends = [ti_ends, case.simulated(case.ours, case.stills)]
     errors = [
         case.error(ends[0]),
         case.onnx_runtime(False),

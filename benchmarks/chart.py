@@ -1,7 +1,7 @@
 """The accuracy benchmark's chart: each method's error as a share of TI's."""
 
 SERIES = [("TI's method", "#b9bec7"), ("ONNX Runtime's best", "#e0a458"), ("ours", "#2f6fb5")]
-LEFT, WIDTH, BAR, GROUP, TOP = 160, 440, 13, 54, 62
+LEFT, WIDTH, BAR, GROUP, TOP = 170, 440, 13, 54, 62
 
 
 def write_chart(errors, path):

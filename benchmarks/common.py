@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import published
 from support.common import pictures, write_config
-from test_ti_models import rebuild_jacintonet
+from support.ti_nets import rebuild_jacintonet
 from tidl_importer.frontends import load_model
 from tidl_importer.ir import ops
 from tidl_proto.caffe import encode_caffemodel

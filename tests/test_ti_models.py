@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 
 from support.common import simulated, write_config, write_mnist
-from tidl_importer import Machine, check_model, evaluate, import_model
-from tidl_importer.frontends.caffe.dialect import read_layers
-from tidl_proto.caffe import encode_caffemodel
+from support.ti_nets import MODELS, rebuild_jacintonet
+from tidl_importer import check_model, evaluate, import_model
 from tidl_proto.net import UNSET_RANGE, read_net
-from tidl_proto.prototxt import read_prototxt
 
-MODELS = "ti/test/testvecs/config/tidl_models"
 SCALES = ("weights_q", "zero_weight", "bias_q")
 
 
@@ -43,38 +40,6 @@ def test_the_first_user_s_files_import_unedited(first_user, testdata, tidl):
     figures = evaluate("convert.txt", *write_mnist(testdata)).scores[0].figures()
     assert figures["float_top1"] == 0.9905
     assert figures["top1"] >= 0.988
-
-
-def rebuild_jacintonet(testdata):
-    """A caffemodel from TI's params, with BatchNorms that do nothing."""
-    machine = Machine.load(
-        *(
-            testdata / MODELS / f"tidl_{kind}_imagenet_jacintonet11v2.bin"
-            for kind in ("net", "param")
-        )
-    )
-    stored = [
-        (r.parameters, p)
-        for r, p in zip(machine.net.records, machine.params, strict=True)
-        if p.weights.size
-    ]
-    prototxt, layers = testdata / "ti/source/imagenet_jacintonet11v2.prototxt", {}
-    for layer in read_layers(read_prototxt(prototxt)):
-        if layer.kind in ("bias", "convolution", "innerproduct"):
-            p, params = stored.pop(0)
-            bias = params.bias * (256 / p.bias_q)
-            kernel = (p.kernel_h, p.kernel_w) if layer.kind == "convolution" else ()
-            weights = (
-                (params.weights.astype(float) - p.zero_weight).reshape(len(bias), -1, *kernel)
-                * 256
-                / p.weights_q
-            )
-            layers[layer.name] = ("", [bias] if layer.kind == "bias" else [weights, bias])
-        elif layer.kind == "batchnorm":
-            zeros, ones = np.zeros_like(bias), np.ones_like(bias)
-            layers[layer.name] = ("", [zeros, ones - 1e-4, np.ones(1), ones, zeros])
-    Path("net.caffemodel").write_bytes(encode_caffemodel(layers))
-    return machine, prototxt
 
 
 @pytest.mark.parametrize("method", ["accurate", "ti"])
