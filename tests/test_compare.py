@@ -1,5 +1,6 @@
 """Planted faults, and whether `compare` and `evaluate` name them."""
 
+import json
 from pathlib import Path
 
 import cv2
@@ -54,6 +55,30 @@ def test_a_sound_import_has_no_finding(config, tidl):
         assert len(ran.json["layers"]) == len(NAMES)
     assert [row.name for row in compare("tempDir", board, net="net.bin").rows] == NAMES
     assert compare(config, board_run(pictures(1, SHAPE, seed=7), "unseen")).ok
+
+
+def test_version_1_of_the_json_still_opens(config):
+    path, before = Path("net.tidl.json"), compare(config).to_json()
+    content = json.loads(path.read_text())
+    assert content.pop("mixings") == []
+    path.write_text(json.dumps(content | {"version": 1}))
+    assert compare(config).to_json() == before
+    assert evaluate(config, "samples.y").to_json()["frames"] > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 3}, "upgrade this tool"),
+        ({"mixings": [{"data_ids": [1], "matrix": [[1.0]]}]}, "matrix of the wrong size"),
+    ],
+)
+def test_a_json_that_cannot_be_trusted_is_refused(config, tidl, change, cause):
+    path = Path("net.tidl.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    ran = tidl("compare", config)
+    assert ran.status == 2
+    assert cause in ran.err
 
 
 @pytest.mark.parametrize("layer", np.random.default_rng(0).permutation(range(1, 8)))

@@ -1,12 +1,15 @@
 """Each accuracy step earns its place on a small seeded net that has the trouble it addresses."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from support.caffe_net import CaffeNet, small_classifier
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
-from tidl_importer import History, Machine, import_model
+from tidl_importer import History, Machine, compare, import_model
 from tidl_importer.ir.graph import Graph
 from tidl_importer.quantise import plan
 from tidl_importer.quantise.gradients import squared_gradients
@@ -19,8 +22,8 @@ EVERY_STEP = [step.value for step in Step]
 def quality(net, frames=64, history=FROZEN, **keys):
     """In dB, on frames that calibration has not seen."""
     config, test = net.config(frames=frames, **keys), pictures(64, net.shape, seed=99)
-    import_model(config)
-    runs = Machine.load("net.bin", "params.bin").stream([[test]], history)
+    files = import_model(config).files
+    runs = Machine.load(files["net"], files["params"]).stream([[test]], history)
     truth = net.runtime(test / 255) if isinstance(net, OnnxNet) else net.opencv(test / 255)
     return sqnr(next(runs).outputs[0].real(), truth)
 
@@ -92,6 +95,77 @@ def test_centred_logits():
     bias -= 30
     net.add("Softmax")
     assert gain("logits", net, ["bias", "rounding"]) > 8
+
+
+def bottleneck(seed=0):
+    """Channels that are nearly alike, a residual sum of them, and readers of their differences."""
+    net = OnnxNet((3, 12, 12), seed)
+    net.conv(3, 16)
+    hidden = net.add("Relu")
+    alike = 1 + 0.1 * np.eye(6)
+    apart = np.linalg.inv(alike)
+
+    def write(source):
+        return net.add("Conv", source, (alike @ net.normal(6, 16))[:, :, None, None])
+
+    def read(source, kernel):
+        weights = np.einsum("oihw,ij->ojhw", net.normal(16, 6, kernel, kernel), apart)
+        net.add("Conv", source, weights, net.normal(16), pads=[kernel // 2] * 4)
+        return net.add("Relu")
+
+    trunk = write(hidden)
+    read(net.add("Add", trunk, write(read(trunk, 1)), name="sum"), 3)
+    return net
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixing(seed):
+    assert gain("mixing", bottleneck(seed), [s for s in EVERY_STEP if s != "mixing"]) > 12
+
+
+def test_mixed_tensors_decode_to_the_model_s_values_as_the_manual_says():
+    net, frames = bottleneck(), pictures(4, (3, 12, 12), seed=99)
+    config = net.config(frames=32)
+    assert min(x.accumulated.sqnr for x in import_model(config).measurement.layers.values()) > 25
+    assert compare(config).findings == []
+    manifest = json.loads(Path("net.tidl.json").read_text())
+    (tensor,) = next(layer["tensors"] for layer in manifest["layers"] if layer["name"] == "sum")
+    (matrix,) = (m["matrix"] for m in manifest["mixings"] if tensor["data_id"] in m["data_ids"])
+    stored = Machine.load("net.bin", "params.bin").run([frames]).tensors[tensor["data_id"]].data
+    gains, offsets = (np.reshape(tensor[key] or 0, (-1, 1, 1)) for key in ("gain", "offset"))
+    values = np.einsum("ij,njhw->nihw", matrix, stored * (255 / tensor["q"]) * gains + offsets)
+    net.top = "sum"
+    assert sqnr(values, net.runtime(frames / 255)) > 30
+
+
+def test_a_layer_with_a_zero_weight_is_not_mixed():
+    net, first, *_ = two_layers(relu=False)
+    net.weights["second"][1][0][:] = np.eye(4, 16).reshape(4, 16, 1, 1) - 0.0625
+    first += 0.5
+    assert import_model(net.config(frames=32)).manifest.mixings
+    first[0, 0, 0, 0] = 0
+    assert not import_model(net.config(frames=32)).manifest.mixings
+
+
+def test_a_deep_layer_with_few_rows_still_gets_error_feedback():
+    net = CaffeNet((3, 8, 8))
+    net.conv(3, 96)
+    net.add("ReLU")
+    net.conv(96, 32)
+    assert gain("rounding", net, ["bias"], numParamBits=6, frames=32) > 2
+
+
+def test_an_addend_s_range_leaves_out_what_the_relu_after_the_sum_removes():
+    net = OnnxNet((3, 12, 12))
+    trunk = net.conv(3, 4)
+    net.conv(3, 8, source="data")
+    net.add("Conv", net.add("Relu"), -30 * np.abs(net.normal(4, 8, 1, 1)), np.full(4, 0.5))
+    net.add("Add", trunk, ...)
+    net.add("Relu")
+    result = import_model(net.config(frames=64))
+    assert quality(net) > 20
+    assert compare("convert.txt").findings == []
+    assert any(tensor.floored for layer in result.manifest.layers for tensor in layer.tensors)
 
 
 def test_a_step_that_hurts_on_held_out_frames_is_skipped(monkeypatch):
@@ -205,6 +279,6 @@ def test_gradients_agree_with_finite_differences():
     for place in np.ndindex(12, 12):
         moved = values.copy()
         moved[0, 0, *place] += 1e-3
-        slopes.append((output(moved) - output(values)) / 1e-3)
+        slopes.append((output(moved) - output(values)) / 1e-3 * (values[0, 0, *place] > 0))
     found = squared_gradients(legal, frames, {legal.nodes[-1]: 1.0}, seed=0)
     assert found[first][0] == pytest.approx(np.square(slopes).sum(), rel=0.1)

@@ -15,6 +15,7 @@ from tidl_importer.quantise.fit import Quantised
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.geometry import Geometry
 from tidl_importer.samples.presets import PRESETS, TIDL_API_PRESETS
+from tidl_importer.target.lowering import Lowered
 from tidl_proto import manifest as m
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
@@ -69,6 +70,7 @@ def manifest_of(
         inputs,
         sorted(outputs, key=lambda info: info.byte_offset),
         layers,
+        _mixings(lowered, quantised),
         summarised(prepared.rewrites),
         [f"{source.layer} ({source.kind})" for source in prepared.left_for_host],
         prepared.assumptions,
@@ -234,6 +236,15 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
         [int(n) for n in shape],
         text,
     )
+
+
+def _mixings(lowered: Lowered, quantised: Quantised) -> list[m.MixingInfo]:
+    found: dict[int, m.MixingInfo] = {}
+    for node, encoding in quantised.encodings.items():
+        if (matrix := encoding.mixing) is not None:
+            info = found.setdefault(id(matrix), m.MixingInfo([], matrix.tolist()))
+            info.data_ids.append(lowered.tensor[node].data_id)
+    return list(found.values())
 
 
 def _tensor_info(data_id: int, q: int, encoding: Encoding) -> m.TensorInfo:

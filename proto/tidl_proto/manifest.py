@@ -11,7 +11,7 @@ from tidl_proto.errors import InputError, Place
 from tidl_proto.files import MAX_LIST_BYTES, read_text
 
 FORMAT = "tidl-import"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -62,6 +62,14 @@ class TensorInfo:
 
 
 @dataclass
+class MixingInfo:
+    """In these tensors, the model's channel i = the sum of matrix[i][j] * decoded channel j."""
+
+    data_ids: list[int]
+    matrix: list[list[float]]
+
+
+@dataclass
 class LayerInfo:
     name: str
     model_layers: list[str]
@@ -81,6 +89,7 @@ class Manifest:
     inputs: list[InputInfo]
     outputs: list[OutputInfo]
     layers: list[LayerInfo]
+    mixings: list[MixingInfo]
     rewrites: list[str]
     left_for_host: list[str]
     assumptions: list[str]
@@ -117,8 +126,10 @@ def read_manifest(net: Path) -> Manifest | None:
         ) from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise damaged_manifest(path, f'its "format" is not "{FORMAT}"')
+    if content.get("version") == 1:
+        content |= {"version": VERSION, "mixings": []}
     if content.get("version") != VERSION:
-        cause = f"is not format version {VERSION}, the only one that this release reads"
+        cause = f"is not of a format version that this release reads (1 to {VERSION})"
         raise InputError(path, cause, "upgrade this tool, or import the model again")
     manifest: Manifest = _checked(Manifest, content, "the file", path)
     return manifest

@@ -49,6 +49,12 @@ def in_batches(frames: Sequence[int], size: int) -> list[Sequence[int]]:
     return [frames[start : start + size] for start in range(0, len(frames), size)]
 
 
+def both(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+    with single_threaded_blas(), ThreadPoolExecutor(1) as pool:
+        other = pool.submit(second)
+        return first(), other.result()
+
+
 def ordered_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, on all cores, reading only a little ahead."""
     count = workers()

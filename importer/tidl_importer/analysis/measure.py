@@ -138,7 +138,7 @@ def measure(
 
 
 def _step(link: Link, values: Array, reference: Array, q: int) -> Array:
-    step = link.encoding.step(q).astype(np.float32)
+    step = link.encoding.model_step(q).astype(np.float32)
     if values.shape == reference.shape:
         return per_channel(step, values)
     return step.repeat(link.node.size // len(step))[: reference[0].size]

@@ -1,13 +1,15 @@
 """A net on the simulator, lined up with the float model that it should compute."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 import numpy as np
 
 from tidl_importer.ir import ops
+from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
+from tidl_importer.ir.weighted import per_channel
 from tidl_importer.preparation import Prepared
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ties import real_ends
@@ -42,9 +44,9 @@ class Link:
             values = values.reshape(len(values), -1)[:, : reference.shape[1]]
         if self.encoding.centred:
             reference = reference - reference.mean(axis=1, keepdims=True)
-        if self.encoding.floored:
+        if self.encoding.floored and reference.shape[1:] == self.node.shape:
             floor = self.encoding.offset - 128 * self.encoding.step(q)
-            reference = np.maximum(reference, floor.astype(np.float32))
+            reference = np.maximum(reference, per_channel(floats(floor), reference))
         return values, reference
 
 
@@ -57,6 +59,7 @@ class Pairing:
         stored = {
             t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors
         }
+        mixings = {i: m.matrix for m in (manifest.mixings if manifest else []) for i in m.data_ids}
         self.links: dict[Node, Link] = {}
         for own, index in _matching_records(lowered.net, net):
             for node, tensor in zip(
@@ -64,6 +67,8 @@ class Pairing:
             ):
                 if node in prepared.legal.users:
                     encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
+                    if tensor.data_id in mixings:
+                        encoding = _with_mixing(encoding, mixings[tensor.data_id], machine.name)
                     name = node.name if isinstance(node.op, ops.Slice) else prepared.names[own]
                     self.links[node] = Link(index, name, tensor, node, encoding)
         self.ends = real_ends(prepared.legal)
@@ -121,5 +126,10 @@ def _encoding(node: Node, stored: TensorInfo | None, where: object) -> Encoding:
         np.array(own) if own else usual
         for own, usual in ((stored.gain, plain.gain), (stored.offset, plain.offset))
     )
-    flat = len(node.shape) == 1
-    return Encoding(gain, offset, stored.centred and flat, stored.floored and flat)
+    return Encoding(gain, offset, stored.centred and len(node.shape) == 1, stored.floored)
+
+
+def _with_mixing(encoding: Encoding, matrix: list[list[float]], where: object) -> Encoding:
+    if {len(matrix), *map(len, matrix)} != {len(encoding.gain)}:
+        raise damaged_manifest(where, "its JSON has a mixing matrix of the wrong size")
+    return replace(encoding, mixing=np.array(matrix))

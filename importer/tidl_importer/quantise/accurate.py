@@ -1,10 +1,13 @@
 """The default method: plan, try the plan's steps on held-out frames, then fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.fit import Fitter, Quantised
+from tidl_importer.quantise.mixing import choose_mixings, mixed
 from tidl_importer.quantise.plan import Plan, Planner
 from tidl_importer.quantise.sensitivity import Sensitivity, sensitivity
 from tidl_importer.quantise.statistics import FrameReader, Statistics, observe
@@ -25,17 +28,33 @@ def quantise(
     lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
 ) -> Quantised:
     with parallel.single_threaded_blas():
-        statistics = observe(lowered.graph, read, frames, progress)
-        found = sensitivity(lowered.graph, statistics, read)
-        split, skipped = statistics.split, []
-        if len(split.held_out) > 1:
-            skipped = _harmful_steps(lowered, read, statistics, found, steps, bits, progress)
-        steps -= set(skipped)
-        plan = Planner(lowered.graph, statistics.everything, found, bits).plan(steps)
-        slots = range(len(split.studied))
-        with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
-            fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
-            result = fitter.run(read, advance)
+        graph = lowered.graph
+        mixings = choose_mixings(graph, read, frames, progress) if Step.MIXING in steps else {}
+        stored = lowered.on(mixed(graph, mixings))
+        if [node.signed for node in stored.index] != [node.signed for node in lowered.index]:
+            mixings, stored = {}, lowered
+        result = _fitted(stored, read, frames, steps, bits, progress)
+    result.encodings = {
+        node: replace(result.encodings[twin], mixing=mixings.get(node))
+        for node, twin in zip(lowered.index, stored.index, strict=True)
+    }
+    return result
+
+
+def _fitted(
+    lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
+) -> Quantised:
+    statistics = observe(lowered.graph, read, frames, progress)
+    found = sensitivity(lowered.graph, statistics, read)
+    split, skipped = statistics.split, []
+    if len(split.held_out) > 1:
+        skipped = _harmful_steps(lowered, read, statistics, found, steps, bits, progress)
+    steps -= set(skipped)
+    plan = Planner(lowered.graph, statistics.everything, found, bits).plan(steps)
+    slots = range(len(split.studied))
+    with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
+        fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
+        result = fitter.run(read, advance)
     result.skipped = skipped
     return result
 

@@ -14,13 +14,15 @@ class Encoding:
     """The model's value = byte * 255 / Q * gain + offset, with a gain and offset per channel.
 
     A network's outputs have a gain of 1 and no offset. Logits that only a softmax reads may be
-    `centred`, which takes each frame's mean from them, and `floored` where they cannot matter.
+    `centred`, which takes each frame's mean from them. A tensor is `floored` if it leaves out low
+    values that cannot matter. With a `mixing`, the model's channels are that matrix times these.
     """
 
     gain: Array
     offset: Array
     centred: bool = False
     floored: bool = False
+    mixing: Array | None = None
 
     @classmethod
     def plain(cls, channels: int, gain: float = 1.0) -> "Encoding":
@@ -30,10 +32,17 @@ class Encoding:
         """What one unit of a byte is worth in the model."""
         return np.asarray(self.gain * 255 / q)
 
+    def model_step(self, q: int) -> Array:
+        """The step that would round each of the model's channels as coarsely."""
+        step = self.step(q)
+        return step if self.mixing is None else np.sqrt(self.mixing**2 @ step**2)
+
     def decode(self, tensor: Tensor, shape: Shape) -> Array:
         values = tensor.real().reshape(-1, *shape)
         if (self.gain != 1).any():
             values *= per_channel(floats(self.gain), values)
         if self.offset.any():
             values += per_channel(floats(self.offset), values)
+        if self.mixing is not None:
+            values = np.moveaxis(np.moveaxis(values, 1, -1) @ floats(self.mixing).T, -1, 1)
         return values

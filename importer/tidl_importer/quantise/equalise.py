@@ -20,8 +20,6 @@ _POWER = 16
 _ROUNDS = 60
 _PACE = 0.6
 _GAIN_LIMIT = 1e4
-# The share of the weights' rounding noise that error feedback does not remove.
-_LEFT_BY_FEEDBACK = 0.2
 
 Pulls = list[tuple[Array, Array, Array]]  # gain indexes, pull down, pull up
 
@@ -42,17 +40,16 @@ class _TensorNoise:
 
 
 class _WeightNoise:
-    def __init__(self, node: Node, ties: Ties, found: Sensitivity, bits: int) -> None:
-        op = node.op
-        assert isinstance(op, ops.Weighted)
+    def __init__(
+        self, node: Node, op: ops.Weighted, ties: Ties, found: Sensitivity, bits: int
+    ) -> None:
         self.inputs, self.outputs = ties.gains[node.input], ties.gains[node]
         largest = np.abs(op.weights).max(axis=(2, 3)).astype(np.float64)
         scale = largest.max()
         self.powers = _power(largest / scale).reshape(op.groups, op.outputs // op.groups, -1)
         taps = op.weights[0, 0].size
-        self.cost = (
-            found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2 * _LEFT_BY_FEEDBACK
-        )
+        # Error feedback removes most of this noise, but what is left adds up across the map.
+        self.cost = found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2
         self.variance = found.variance[node.input].reshape(op.groups, -1) * taps
 
     def pulls(self, gain: Array) -> Pulls:
@@ -78,7 +75,12 @@ def _power(values: Array) -> Array:
 
 
 def equalise(
-    reach: dict[Node, Array], floors: Array, ties: Ties, found: Sensitivity, bits: int
+    reach: dict[Node, Array],
+    floors: Array,
+    layers: dict[Node, ops.Weighted],
+    ties: Ties,
+    found: Sensitivity,
+    bits: int,
 ) -> Array:
     """`reach` has every node that rounds. No gain goes below its entry in `floors`."""
     sharing: dict[Node, list[Node]] = {}
@@ -93,9 +95,7 @@ def equalise(
         for nodes in sharing.values()
     ]
     terms += [
-        _WeightNoise(node, ties, found, bits)
-        for node in reach
-        if isinstance(node.op, ops.Weighted) and node.op.weights.any()
+        _WeightNoise(n, op, ties, found, bits) for n, op in layers.items() if op.weights.any()
     ]
     gain = np.ones(ties.gain_count)
     for _ in range(_ROUNDS if terms else 0):

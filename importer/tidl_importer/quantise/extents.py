@@ -15,7 +15,7 @@ _USUAL_PEAK_SHARE = 0.15
 _LIKELY_DEVIATIONS = 2.5
 # Divided by the frames: how far every channel's reach is moved toward the widest one's.
 _DOUBT = 0.5
-_RELU6_ROOM = 1.2
+_RELU6_ROOM = 1.5
 _FEW_FRAMES = 16
 # The error from passing 6, as a multiple of the rounding noise.
 _WORTH_CLIPPING = 4
@@ -35,14 +35,18 @@ def margin(frames: int) -> float:
     return float(1 + frames**-0.75)
 
 
+def usual_peaks(frames: int) -> int:
+    return max(int(_USUAL_PEAK_SHARE * min(frames, KEPT_EXTREMES)), 1)
+
+
 def extent(seen: Observed, offset: Array) -> Extent:
     widen = margin(seen.frames)
     sides = np.concatenate([seen.highs, seen.lows] if seen.node.signed else [seen.highs])
     peaks = np.abs(seen.activated(sides) - offset) * widen
     likely = seen.mean + _LIKELY_DEVIATIONS * np.outer([1, -1], seen.deviation)
-    usual = np.sort(peaks, axis=0)[
-        -max(int(_USUAL_PEAK_SHARE * min(seen.frames, KEPT_EXTREMES)), 1) :
-    ].mean(axis=0)
+    if seen.frames >= _FEW_FRAMES:
+        likely = np.maximum(likely, seen.lows[0])
+    usual = np.sort(peaks, axis=0)[-usual_peaks(seen.frames) :].mean(axis=0)
     reach = np.maximum(usual, np.abs(seen.activated(likely) - offset).max(axis=0))
     reach = np.maximum(reach, seen.deviation)
     reach += (reach.max() - reach) * min(1, _DOUBT / seen.frames)

@@ -18,6 +18,7 @@ def squared_gradients(
 ) -> dict[Node, Array]:
     """Per channel, summed over the frames and the map, for a random direction at the outputs.
 
+    Places that a ReLU holds at its limit count for nothing.
     `weights` has the tensors where the net's real values end, and what each counts for.
     """
     random = np.random.default_rng(seed)
@@ -34,7 +35,7 @@ def squared_gradients(
     for node in reversed(values):
         if is_head(node):
             continue
-        gradient = gradients.pop(node)
+        gradient = _before_activation(node, gradients.pop(node), values[node])
         axes = "nchw"[: gradient.ndim]
         result[node] = np.einsum(f"{axes},{axes}->c", gradient, gradient).astype(np.float64)
         if node.inputs and not all(isinstance(source.op, ops.Input) for source in node.inputs):
@@ -61,12 +62,17 @@ def _probe(node: Node, graph: Graph, x: Array, random: np.random.Generator) -> A
     return signs
 
 
-def _backward(node: Node, gradient: Array, result: Array, inputs: list[Array]) -> list[Array]:
-    op, x = node.op, inputs[0]
+def _before_activation(node: Node, gradient: Array, result: Array) -> Array:
+    op = node.op
     if isinstance(op, ops.Rescaled) and op.activation is not ops.Activation.NONE:
         gradient = gradient * (result > 0)
         if op.activation is ops.Activation.RELU6:
             gradient *= result < 6
+    return gradient
+
+
+def _backward(node: Node, gradient: Array, result: Array, inputs: list[Array]) -> list[Array]:
+    op, x = node.op, inputs[0]
     match op:
         case ops.Conv():
             if op.pool:

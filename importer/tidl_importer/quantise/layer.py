@@ -7,17 +7,17 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise import logits, storing
+from tidl_importer.quantise import storing
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.plan import Plan, Target, with_gain
-from tidl_importer.quantise.rounding import Problem, Samples, mean_row, round_weights
-from tidl_importer.quantise.statistics import Observed, unpooled_shape
+from tidl_importer.quantise.rounding import Problem, round_weights
+from tidl_importer.quantise.rows import Samples, mean_row, patches
+from tidl_importer.quantise.statistics import Observed
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_sim import fixed
 from tidl_sim.fixed import INT32_MAX, Array, Tensor
-from tidl_sim.windows import Window, channels_last, window_view
 
 _CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 _ROWS_TO_TRUST = 256
@@ -46,8 +46,7 @@ def fit_layer(
     assert isinstance(op, ops.Weighted)
     rows = seen.rows[slots]
     if node in fit.plan.mean_free:
-        assert isinstance(op, ops.Dense)
-        op, rows = logits.without_mean(op), rows - rows.mean(axis=2, keepdims=True)
+        op, rows = fit.plan.mean_free[node], rows - rows.mean(axis=2, keepdims=True)
     input_step = fit.source.step(input_q)
     target = _on_input_grid(op, fit.plan.targets[node], input_step)
     on_bytes = op.preceded_by(input_step.astype(np.float32), fit.source.offset)
@@ -57,13 +56,17 @@ def fit_layer(
     # K follows from the weights' range, and weightsQ then only labels the output's scale.
     per_byte = on_bytes.weights.reshape(op.outputs, -1) / step[:, None].astype(np.float32)
     levels = 2**fit.bits - 1
-    patches = None if isinstance(op, ops.Deconv) else _patches(node, inputs, seen.places[slots])
+    read = None if isinstance(op, ops.Deconv) else patches(node, inputs, seen.places[slots])
     low, high = min(float(per_byte.min()), 0), max(float(per_byte.max()), 0)
-    if patches is not None and Step.RANGES in fit.steps and high > low:
-        corrected = Step.BIAS in fit.steps and patches.shape[1] >= _ROWS_TO_TRUST
-        low, high = _clipped_range(
-            per_byte, cost, _energies(patches, corrected), (low, high), levels
-        )
+    # A dense layer's largest weights are those that pick out a class, so clipping them is dear.
+    if (
+        read is not None
+        and Step.RANGES in fit.steps
+        and high > low
+        and not isinstance(op, ops.Dense)
+    ):
+        corrected = Step.BIAS in fit.steps and read.shape[1] >= _ROWS_TO_TRUST
+        low, high = _clipped_range(per_byte, cost, _energies(read, corrected), (low, high), levels)
     # For a very small output, weightsQ's 32 bits limit how fine the weights can be.
     least_k = 256 * target.q * (1 << shift) / (input_q * INT32_MAX)
     wanted_k = max((high - low) / levels * (1 << shift) or 1 << 8, least_k)
@@ -82,18 +85,16 @@ def fit_layer(
     problem = Problem(
         weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost)
     )
-    rounded, used = problem.nearest(), frozenset[Step]()
-    if patches is not None:
-        targets = ((rows - offset.astype(np.float32)) / unit.astype(np.float32)).reshape(
-            -1, op.outputs
-        )
-        samples = Samples(patches, by_group(targets.T))
-        # With no frame to hold out, a quarter of the map has to do.
-        first = fitting * rows.shape[1] if fitting < len(slots) else -(-len(targets) * 3 // 4)
+    rounded, used = problem.plain(), frozenset[Step]()
+    if read is not None:
+        targets = (rows - offset.astype(np.float32)) / unit.astype(np.float32)
+        samples = Samples.of(read, by_group(targets.reshape(-1, op.outputs).T), fitting, len(slots))
+        if (level := _level(seen, rows, target.encoding)) is not None:
+            problem = replace(problem, level=by_group((level - offset) / unit))
         if target.own_gains and not isinstance(op, ops.Affine):
             tails = by_group(((seen.tails - offset) / unit).T)
             problem = replace(problem, stretching=partial(_stretching, seen, tails, peak, top))
-        rounded, used = round_weights(problem, samples, first, len(slots), fit.steps)
+        rounded, used = round_weights(problem, samples, fit.steps)
     integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
     params = storing.store_weights(record, integers, zero, weights_q)
     if op.bias is not None or not isinstance(op, ops.Deconv):
@@ -108,6 +109,13 @@ def fit_layer(
         replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel()),
         used,
     )
+
+
+def _level(seen: Observed, rows: Array, encoding: Encoding) -> Array | None:
+    """Logits count when they are among the largest, and other values when a ReLU passes them."""
+    if encoding.floored and isinstance(seen.node.op, ops.Dense):
+        return np.full(rows.shape[2], np.sort(rows, axis=2)[:, :, -2:].mean())
+    return seen.mean_when_passed
 
 
 def _stretching(seen: Observed, tails: Array, peak: int, top: int, stretches: Array) -> Array:
@@ -152,22 +160,3 @@ def _clipped_range(
     error = 2 * np.add.outer(below, above) + rounding * np.subtract.outer(bottoms, tops) ** 2
     bottom, top = np.unravel_index(error.argmin(), error.shape)
     return float(bottoms[bottom]), float(tops[top])
-
-
-def _patches(node: Node, inputs: list[Tensor], places: Array) -> Array:
-    """The bytes that each sampled output is computed from: groups x rows x inputs."""
-    op = node.op
-    assert isinstance(op, ops.Weighted)
-    window, parts, start = getattr(op, "window", Window((1, 1))), [], 0
-    for batch in inputs:
-        frames = len(batch.data)
-        if isinstance(op, ops.Dense):
-            parts.append(batch.data.reshape(frames, 1, 1, -1))
-        else:
-            view = window_view(channels_last(batch.data), window, batch.data.dtype)
-            where = np.divmod(places[start : start + frames], unpooled_shape(node)[2])
-            parts.append(view[np.arange(frames)[:, None], *where].reshape(-1, *view.shape[3:]))
-        start += frames
-    patches = np.concatenate(parts)
-    grouped = patches.reshape(*patches.shape[:3], op.groups, -1).transpose(3, 0, 4, 1, 2)
-    return np.ascontiguousarray(grouped).reshape(op.groups, len(patches), -1).astype(np.float32)

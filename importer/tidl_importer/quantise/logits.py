@@ -11,8 +11,8 @@ from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
 _SPARSE_SHARE = 0.01
-_GRID = 24
-_ROOM = 0.03
+_GRID = 128
+_FRAMES = 256
 
 
 class Window(NamedTuple):
@@ -44,25 +44,31 @@ def without_mean(op: ops.Dense) -> ops.Dense:
     )
 
 
-def best_window(logits: Array, frames: int) -> Window:
-    """The interval whose clipping and rounding change the probabilities least."""
-    logits = logits[:256].astype(np.float32)
+def best_window(logits: Array) -> Window:
+    """The interval whose clipping and rounding change the device's probabilities least."""
+    frames, logits = len(logits), logits[:: -(-len(logits) // _FRAMES)].astype(np.float32)
     lowest, highest = float(logits.min()), float(logits.max())
-    winners, exact = logits.max(axis=1), softmax(logits, 1)
-    # Roots of probabilities, so that confident frames count too.
-    roots, rounding = np.sqrt(exact), (1 - (exact**2).sum(axis=1)).mean() / 48
-    best, least = Window(lowest, highest), np.inf
-    for low in np.linspace(lowest, winners.min(), _GRID, endpoint=False):
-        for high in np.linspace(highest, np.median(winners), _GRID // 3):
-            clipped = np.sqrt(softmax(logits.clip(np.float32(low), np.float32(high)), 1))
-            error = np.square(clipped - roots).sum(axis=1).mean()
-            error += rounding * ((high - low) / 255) ** 2
-            if error < least:
-                best, least = Window(low, high), error
-    # The fewer the frames, the nearer to all that was seen, with room on both sides.
-    doubt = min(1, 4 / frames)
-    room = max(highest - lowest, 1e-6) * (_ROOM + 0.5 * frames**-0.75)
-    return Window(
-        best.low + (lowest - best.low) * doubt - room,
-        best.high + (highest - best.high) * doubt + room,
+    width, exact = max(highest - lowest, 1e-6), softmax(logits, 1)
+    limits = np.linspace(lowest - width / 2, highest + width / 2, _GRID, dtype=np.float32)
+    # Other frames are taken to be like these, with all their logits a little higher or lower.
+    blur = 0.7 * logits.max(axis=1).std() * frames**-0.2 + width / _GRID
+    nearness = softmax(-0.5 * (np.subtract.outer(limits, limits) / blur) ** 2, 1)
+    below, above = (
+        nearness @ [_distance(softmax(clip(logits, limit), 1), exact) for limit in limits]
+        for clip in (np.maximum, np.minimum)
     )
+    steps = np.subtract.outer(limits, limits).T / 255
+    rounding = (1 - (exact**2).sum(axis=1)).mean() / 48 + 1e-9
+    error = np.where(steps > 0, np.add.outer(below, above) + rounding * steps**2, np.inf)
+    low, high = (float(limits[i]) for i in np.unravel_index(error.argmin(), error.shape))
+    # The fewer the frames, the nearer to all that was seen, with room on both sides.
+    doubt, room = min(1, 4 / frames) ** 2, 0.5 * width * frames**-1.5
+    return Window(
+        low + min(lowest - low, 0) * doubt - room, high + max(highest - high, 0) * doubt + room
+    )
+
+
+def _distance(first: Array, second: Array) -> float:
+    """Between roots, so that confident frames count too. The device shows none below a 255th."""
+    roots = [np.sqrt(np.maximum(x, np.float32(1 / 255))) for x in (first, second)]
+    return float(np.square(roots[0] - roots[1]).sum(axis=1).mean())

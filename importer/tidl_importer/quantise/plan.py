@@ -19,7 +19,7 @@ from tidl_importer.quantise.extents import (
 )
 from tidl_importer.quantise.ranges import Member, Range, least_error_steps
 from tidl_importer.quantise.sensitivity import Sensitivity
-from tidl_importer.quantise.statistics import Observed, is_rounded
+from tidl_importer.quantise.statistics import Observed, is_rectified_addend, is_rounded
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import UNIT_GAIN, Ties, real_ends, tie
 from tidl_sim.fixed import Array
@@ -46,9 +46,9 @@ class Target(NamedTuple):
 class Plan:
     cost: dict[Node, Array]
     targets: dict[Node, Target] = field(default_factory=dict)
-    # Layers whose ReLU6 is never reached, and logit layers that lose their mean row.
+    # Layers whose ReLU6 is never reached, and logit layers without their mean row.
     plain_relu: set[Node] = field(default_factory=set)
-    mean_free: set[Node] = field(default_factory=set)
+    mean_free: dict[Node, ops.Dense] = field(default_factory=dict)
 
 
 class Planner:
@@ -71,7 +71,7 @@ class Planner:
             for n in weighted
             if (uses[gains[n]] == 1).all() and summed.isdisjoint(gains[n].tolist())
         }
-        self._gains: dict[bool, Array] = {}
+        self._gains: dict[Steps, Array] = {}
 
     def plan(self, steps: Steps) -> Plan:
         result = Plan(self.found.cost)
@@ -89,13 +89,19 @@ class Planner:
         ties = tie(self.graph, pinned)
         gain = np.ones(ties.gain_count)
         if Step.EQUALISE in steps:
-            gain = self._equalised(ties, extents, clipping, Step.OFFSETS in steps)
+            key = steps & {Step.OFFSETS, Step.LOGITS}
+            if key not in self._gains:
+                self._gains[key] = self._equalised(ties, extents, clipping, result)
+            gain = self._gains[key]
         steps_of = self._steps(ties, gain, extents, Step.RANGES in steps, centred)
         scales = self._label_scales(ties, steps_of)
         for node in self.rounded:
             step, scale = steps_of[ties.range_of[node]], scales[ties.family_of[node]]
             scale *= self._drift(node, ties, 255 * scale / step)
-            flags = node in result.mean_free, node in centred
+            flags = (
+                node in result.mean_free,
+                node in centred or is_rectified_addend(node, self.graph),
+            )
             encoding = Encoding(gain[ties.gains[node]] * scale, offsets[node], *flags)
             alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
             q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))
@@ -107,23 +113,22 @@ class Planner:
         assert isinstance(node.op, ops.Dense)
         values = self.observed[node].rows[:, 0]
         if logits.has_removable_mean(node.op):
-            result.mean_free.add(node)
+            result.mean_free[node] = logits.without_mean(node.op)
             values = values - values.mean(axis=1, keepdims=True)
-        low, high = logits.best_window(values, len(values))
+        low, high = logits.best_window(values)
         half = np.full(node.channels, (high - low) / 2)
         return low + half, Extent(half[None], half, low + half)
 
     def _equalised(
-        self, ties: Ties, extents: dict[Node, Extent], clipping: list[Node], key: bool
+        self, ties: Ties, extents: dict[Node, Extent], clipping: list[Node], plan: Plan
     ) -> Array:
-        if key not in self._gains:
-            # A channel that is scaled up must still stay under the device's ReLU6.
-            floors = np.zeros(ties.gain_count)
-            for node in clipping:
-                np.maximum.at(floors, ties.gains[node], extents[node].reach / 6)
-            reach = {node: found.reach for node, found in extents.items()}
-            self._gains[key] = equalise(reach, floors, ties, self.found, self.bits)
-        return self._gains[key]
+        # A channel that is scaled up must still stay under the device's ReLU6.
+        floors = np.zeros(ties.gain_count)
+        for node in clipping:
+            np.maximum.at(floors, ties.gains[node], extents[node].reach / 6)
+        reach = {node: found.reach for node, found in extents.items()}
+        layers = {node: node.op for node in reach if isinstance(node.op, ops.Weighted)}
+        return equalise(reach, floors, layers | plan.mean_free, ties, self.found, self.bits)
 
     def _steps(
         self, ties: Ties, gain: Array, extents: dict[Node, Extent], clip: bool, windowed: list[Node]

@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise.extents import Extent
+from tidl_importer.quantise.extents import Extent, usual_peaks
 from tidl_importer.quantise.statistics import Observed, unpooled_shape
 from tidl_sim.fixed import Array, top
 
 # Steps are powers of 2 ** (1 / _OCTAVE), so that tensors can agree on one, or on its double.
 _OCTAVE = 24
-_NARROWEST = 0.3
-# Clipping errors all have one sign, so they add up as rounding errors do not.
-_CLIPPING_WEIGHT = 2
+# The limits tried, as shares of the highest value seen.
+_SPAN = (2, 0.3)
+# Clipping harms a few frames much, which changes fewer answers than the same error spread evenly.
+_CLIPPING_WEIGHT = 0.5
 _PEAK_NEIGHBOURS = 4
+# An exponential tail overstates how far new frames go.
+_UNSEEN_WEIGHT = 0.25
 
 
 class Member(NamedTuple):
@@ -34,8 +38,9 @@ class Range:
         self.members, self.top = members, top(members[0].seen.node.signed)
         self.reach = max(float((m.extent.reach / m.gain).max()) for m in members)
         self.peak = max(float((m.extent.peaks / m.gain).max()) for m in members) or self.reach
-        self.widest = int(np.ceil(_OCTAVE * np.log2(self.peak / self.top)))
-        self.narrowest = self.widest + int(_OCTAVE * np.log2(_NARROWEST))
+        self.widest, self.narrowest = (
+            int(np.ceil(_OCTAVE * np.log2(share * self.peak / self.top))) for share in _SPAN
+        )
 
     def full_step(self) -> float:
         return self.peak / self.top
@@ -57,13 +62,17 @@ class Range:
         error = np.zeros(len(limits))
         for seen, extent, gain, cost in self.members:
             weight = cost * gain**2 / seen.activity
-            places = seen.frames * np.prod(unpooled_shape(seen.node)[1:])
-            peak_share = min(_PEAK_NEIGHBOURS / places, 1 / seen.frames)
+            places = np.prod(unpooled_shape(seen.node)[1:])
+            peak_weight = weight * min(_PEAK_NEIGHBOURS / places, 1) / seen.frames
             sampled = np.abs(seen.activated(seen.tails) - extent.offset)
-            error += np.maximum(
-                _clipped(extent.peaks / gain, weight, limits) * peak_share,
+            estimates = [
+                _clipped(extent.peaks / gain, peak_weight, limits),
                 _clipped(sampled / gain, weight, limits) / seen.row_count,
-            )
+            ]
+            if getattr(seen.node.op, "activation", None) is not ops.Activation.RELU6:
+                highest = np.sort(extent.peaks / gain, axis=0)[-usual_peaks(seen.frames) - 1 :]
+                estimates.append(_UNSEEN_WEIGHT * _clipped_unseen(highest, peak_weight, limits))
+            error += np.max(estimates, axis=0)
         return _CLIPPING_WEIGHT * error
 
 
@@ -134,3 +143,13 @@ def _clipped(values: Array, weight: Array, limits: Array) -> Array:
         np.bincount(first, weight[channel] * over**n, bins).cumsum()[:-1] for n in range(3)
     )
     return np.asarray(squares - 2 * limits * total + limits**2 * count)
+
+
+def _clipped_unseen(highest: Array, weight: Array, limits: Array) -> Array:
+    """The same for new frames, whose peaks fall off exponentially as these rising ones do."""
+    base, excess = highest[0], highest[1:] - highest[0]
+    own = excess.sum(axis=0) / max(len(excess), 1)
+    # A few peaks say little, so each channel borrows half its spread from the others.
+    spread = (own + base * own.sum() / (base.sum() + 1e-30)) / 2 + 1e-30
+    beyond = np.exp(-np.subtract.outer(limits, base).clip(0) / spread)
+    return np.asarray(beyond @ (2 * len(excess) * spread**2 * weight))

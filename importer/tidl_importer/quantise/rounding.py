@@ -1,8 +1,6 @@
 """Rounding a layer's weights so that its output, not each weight, is as close as can be.
 
-Arrays are groups x rows x inputs for the samples, and groups x inputs x outputs for the weights.
-The samples are the bytes that the simulator gives this layer and the targets are the float
-model's, so a layer also makes up for what it can of the error before it.
+Weights are groups x inputs x outputs.
 """
 
 from collections.abc import Callable
@@ -11,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.quantise.refit import refitted
+from tidl_importer.quantise.rows import Samples, mean_row, scatter
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
@@ -21,6 +21,8 @@ _STRETCHED_INPUTS = 150
 _STRETCHES = np.r_[1, np.linspace(0.8, 1.08, 15)]
 _STRETCH_LIMITS = (0.75, 1.1)
 _MIN_HELD_OUT_ROWS = 2
+_TRIED_OUTPUTS = 64
+_LEVEL_DEVIATIONS = 4
 
 
 class Rounded(NamedTuple):
@@ -28,14 +30,6 @@ class Rounded(NamedTuple):
     bias: Array
     # Each output comes out this many times too large, which its gain then records.
     stretch: Array
-
-
-class Samples(NamedTuple):
-    inputs: Array
-    targets: Array
-
-    def rows(self, which: slice) -> "Samples":
-        return Samples(self.inputs[:, which], self.targets[:, which])
 
 
 @dataclass(frozen=True)
@@ -48,84 +42,119 @@ class Problem:
     highest: int
     # Groups x 1 x outputs: what an error in each output costs.
     cost: Array
+    # Likewise: the usual value of each output where it counts, if that is not everywhere.
+    level: Array | None = None
     # For candidates x groups x outputs stretches, the squared error that each brings by itself.
     stretching: Callable[[Array], Array] | None = None
 
-    def nearest(self) -> Rounded:
-        weights = np.rint(self.weights).clip(self.lowest, self.highest)
-        return Rounded(weights, self.bias, np.ones(self.bias.shape, np.float32))
+    def nearest(self, weights: Array) -> Array:
+        return np.asarray(np.rint(weights).clip(self.lowest, self.highest))
+
+    def plain(self) -> Rounded:
+        return Rounded(self.nearest(self.weights), self.bias, np.ones_like(self.bias))
 
 
-def mean_row(values: Array) -> Array:
-    """As a product, which is many times quicker than numpy's mean when rows are short."""
-    return np.asarray(np.ones((1, values.shape[1]), values.dtype) @ values / values.shape[1])
+def round_weights(problem: Problem, samples: Samples, steps: Steps) -> tuple[Rounded, Steps]:
+    """The rounding, and the steps that it took: those that help on the held-out rows."""
+    weights, bias, stretch = problem.plain()
+    ideal, used = problem.weights, set()
+    if len(samples.held_out) < _MIN_HELD_OUT_ROWS:
+        steps = frozenset()
+    if Step.ROUNDING in steps:
+        ideal = refitted(ideal, samples, problem.cost)
+        bias = bias - samples.mean_input @ (ideal - problem.weights)
+        weights = problem.nearest(ideal) * (problem.weights != 0)
+        if fed_back := _with_feedback(ideal, problem, samples, Step.BIAS in steps):
+            weights, stretch = fed_back
+            used.add(Step.ROUNDING)
+    if Step.BIAS in steps:
+        true = weights / stretch
+        corrected = samples.mean_target - samples.mean_input.astype(np.float64) @ true
+        if _bias_helps(corrected - bias, true, samples, problem.cost):
+            bias = corrected - _error_at_level(true - ideal, problem, samples)
+            used.add(Step.BIAS)
+    return Rounded(weights, bias * stretch, stretch), frozenset(used)
 
 
-def round_weights(
-    problem: Problem, samples: Samples, fitting: int, frames: int, steps: Steps
-) -> tuple[Rounded, Steps]:
-    """The best rounding on the rows after the first `fitting`, and the steps that it took."""
-    nearest = problem.nearest()
-    fit, held_out = samples.rows(slice(fitting)), samples.rows(slice(fitting, None))
-    if held_out.inputs.shape[1] < _MIN_HELD_OUT_ROWS or not steps & {Step.BIAS, Step.ROUNDING}:
-        return nearest, frozenset()
+def _bias_helps(correction: Array, weights: Array, samples: Samples, cost: Array) -> bool:
+    fit, held_out = (
+        correction + mean_row(rows.targets) - mean_row(rows.inputs) @ weights
+        for rows in (samples.fit, samples.held_out)
+    )
+    return bool((cost * (held_out - fit) ** 2).sum() < (cost * held_out**2).sum())
 
-    def attempt(chosen: Steps, rows: Samples) -> Rounded:
-        weights, bias, stretch = nearest
-        if Step.ROUNDING in chosen:
-            weights, stretch = _with_feedback(problem, rows, frames)
-        if Step.BIAS in chosen:
-            inputs, targets = (mean_row(a).astype(np.float64) for a in rows)
-            bias = targets - inputs @ weights / stretch
-        return Rounded(weights, bias * stretch, stretch)
 
-    def error(chosen: Steps) -> float:
-        weights, bias, stretch = attempt(chosen, fit)
-        difference = (
-            held_out.inputs @ weights + bias.astype(np.float32)
-        ) / stretch - held_out.targets
-        return float((np.square(difference).sum(axis=1, keepdims=True) * problem.cost).sum())
+def _error_at_level(errors: Array, problem: Problem, samples: Samples) -> Array | float:
+    """Part of an error grows with its output, so a bias should cancel it where that counts."""
+    if problem.level is None:
+        return 0.0
+    x, weights = samples.fit.inputs, problem.weights
+    x = x[:, :: -(-x.shape[1] // 1024)]
+    energy = np.einsum("gri,gri->gi", x, x)[:, :, None]
+    doubt = min(1, x.shape[2] / x.shape[1]) * (energy + energy.mean()) / 2
+    # How the inputs move when an output does.
+    along = x.transpose(0, 2, 1) @ (x @ weights) + doubt * weights
+    error, output = ((w * along).sum(axis=1, keepdims=True) for w in (errors, weights))
+    farthest = _LEVEL_DEVIATIONS * np.sqrt(output.clip(0) / x.shape[1])
+    distance = (problem.level - samples.mean_target).clip(-farthest, farthest)
+    return np.asarray(error / (output + 1e-9) * distance)
 
-    fullest = steps & {Step.BIAS, Step.ROUNDING}
-    options = list(dict.fromkeys([frozenset(), steps & {Step.BIAS}, fullest]))
-    # The fullest option nearly always wins, so its final form is worked out meanwhile.
-    jobs: list[Callable[[], object]] = [
-        lambda: attempt(fullest, samples),
-        lambda: min(options, key=error),
+
+def _with_feedback(
+    ideal: Array, problem: Problem, samples: Samples, corrected: bool
+) -> tuple[Array, Array] | None:
+    """Weights and stretches, or None if feedback does worse than none on the held-out rows."""
+    depth = ideal.shape[1]
+    size = -(-depth // -(-depth // _BLOCK_INPUTS))
+    blocks = [
+        _round_block(ideal, problem, samples, slice(start, start + size), corrected)
+        for start in range(0, depth, size)
     ]
-    final, best = parallel.ordered_map(lambda job: job(), jobs)
-    assert isinstance(final, Rounded) and isinstance(best, frozenset)
-    return (final if best == fullest else attempt(best, samples)), best
+    weights, stretches, gains = zip(*blocks, strict=True)
+    return (np.concatenate(weights, axis=1), stretches[0]) if sum(gains) >= 0 else None
 
 
-def _with_feedback(problem: Problem, samples: Samples, frames: int) -> tuple[Array, Array]:
-    inputs, targets = (a - mean_row(a) for a in samples)
-    weights, (_, rows, depth) = problem.weights.copy(), inputs.shape
-    residual = targets - inputs @ weights
-    for block in np.array_split(np.arange(depth), -(-depth // _BLOCK_INPUTS)):
-        columns = slice(block[0], block[-1] + 1)
-        x, start = inputs[:, :, columns], weights[:, columns]
-        hessian = (x.transpose(0, 2, 1) @ x).astype(np.float64)
-        diagonal = np.einsum("gii->gi", hessian)
-        # Trust the samples less, the fewer they are for the number of weights.
-        damping = 0.01 + 0.6 * depth / rows + 0.3 / frames**1.5
-        diagonal += damping * (diagonal + diagonal.mean(axis=1, keepdims=True)) / 2 + rows / 100
-        ideal = start + _least_squares(hessian, x, residual)
-        if problem.stretching and depth <= _STRETCHED_INPUTS:
-            return _best_stretch(ideal, hessian / rows, start != 0, problem)
-        rounded = _round_in_turn(ideal, hessian, start != 0, problem)
-        if columns.stop < depth:
-            residual -= x @ (rounded - start)
-        weights[:, columns] = rounded
-    return weights, np.ones(problem.bias.shape, np.float32)
+def _round_block(
+    ideal: Array, problem: Problem, samples: Samples, inputs: slice, corrected: bool
+) -> tuple[Array, Array, float]:
+    """The weights of these inputs, the stretches, and what feedback gains on held-out rows."""
+    whole = inputs.stop - inputs.start == ideal.shape[1]
+    ideal, allowed = ideal[:, inputs], problem.weights[:, inputs] != 0
+    fit, held_out = (
+        rows.scatter if whole else scatter(rows.inputs[:, :, inputs])
+        for rows in (samples.fit, samples.held_out)
+    )
+    # A corrected bias takes away the inputs' mean, as far as these frames show it.
+    mean = scatter(samples.mean_input[:, :, inputs]) / (samples.frames**2 if corrected else 1)
+
+    def final() -> tuple[Array, Array]:
+        covariance = _damped((fit + held_out) / len(samples) + mean, len(samples), samples.frames)
+        if problem.stretching and ideal.shape[1] <= _STRETCHED_INPUTS:
+            return _best_stretch(ideal, covariance, allowed, problem)
+        return _round_in_turn(ideal, covariance, allowed, problem), np.ones_like(problem.bias)
+
+    def trial() -> float:
+        outputs = np.s_[:, :, :: -(-ideal.shape[2] // _TRIED_OUTPUTS)]
+        some, free, rows = ideal[outputs], allowed[outputs], len(samples.fit)
+        fed_back = _round_in_turn(
+            some, _damped(fit / rows + mean, rows, samples.frames), free, problem
+        )
+        before, after = (
+            (error * (held_out @ error) * problem.cost[outputs]).sum()
+            for error in (problem.nearest(some) * free - some, fed_back - some)
+        )
+        return float(before - after)
+
+    rounded, gain = parallel.both(final, trial)
+    return *rounded, gain
 
 
-def _least_squares(hessian: Array, x: Array, residual: Array) -> Array:
-    """A solve's time grows with its right-hand sides, so a very wide layer solves for its rows."""
-    rows, outputs = residual.shape[1:]
-    if outputs > max(rows, _BLOCK_INPUTS):
-        return np.asarray(np.linalg.solve(hessian, x.transpose(0, 2, 1)) @ residual)
-    return np.linalg.solve(hessian, x.transpose(0, 2, 1) @ residual)
+def _damped(covariance: Array, rows: int, frames: int) -> Array:
+    """In place. Trust the samples less, the fewer they are for the number of weights."""
+    diagonal = np.einsum("gii->gi", covariance)
+    damping = 0.002 + min(0.4 * diagonal.shape[1] / rows, 0.5) + 0.3 / frames**1.5
+    diagonal += damping * (diagonal + diagonal.mean(axis=1, keepdims=True)) / 2 + 0.01
+    return covariance
 
 
 def _best_stretch(

@@ -49,6 +49,6 @@ def sensitivity(graph: Graph, statistics: Statistics, read: FrameReader) -> Sens
         for node in nodes:
             cost[node] += found[node]
     for node in nodes:
-        cost[node] += _LEAST_COST * cost[node].mean() + 1e-60
-        cost[node] *= observed[node].activity if node in observed else 1
+        activity = observed[node].activity if node in observed else np.ones(node.channels)
+        cost[node] += _LEAST_COST * activity * cost[node].sum() / activity.sum() + 1e-60
     return Sensitivity(cost, variance)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import MAX_MAGNITUDE
+from tidl_importer.ir.base import MAX_MAGNITUDE, floats
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.progress import Progress
@@ -54,7 +54,8 @@ class Observed:
     # Studied frames x some places on the map (x channels).
     places: Array
     rows: Array
-    # Each channel's highest values, one from each of the frames that go highest; and the lowest.
+    # Each channel's highest values, one from each of the frames that go highest; and the lowest,
+    # leaving out what a ReLU after a sum takes away.
     highs: Array
     lows: Array
     frames: int
@@ -76,7 +77,8 @@ class Observed:
         """Each channel's highest sampled values, and then its lowest: rows x channels."""
         ordered = np.sort(self.rows.reshape(-1, self.node.channels).T.copy(), axis=1).T
         count = min(_TAIL_ROWS, -(-len(ordered) // 2))
-        return np.concatenate([ordered[-count:], ordered[:count]])
+        tails = np.concatenate([ordered[-count:], ordered[:count]])
+        return np.asarray(np.maximum(tails, floats(self.lows[0])))
 
     @property
     def row_count(self) -> int:
@@ -92,6 +94,15 @@ class Observed:
             return np.ones(self.node.channels)
         floor = 0.02 + 1 / (1 + self.row_count)  # a channel not seen to fire still may
         return np.asarray((self.activated(self.rows) == self.rows).mean(axis=(0, 1)) + floor)
+
+    @cached_property
+    def mean_when_passed(self) -> Array | None:
+        """The mean of the values that a ReLU leaves as they are."""
+        if getattr(self.node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
+            return None
+        rows = self.rows.reshape(-1, self.node.channels)
+        passed = self.activated(rows) == rows
+        return np.asarray(np.einsum("ij,ij->j", rows, passed) / passed.sum(axis=0).clip(1))
 
     def activated(self, values: Array) -> Array:
         op = self.node.op
@@ -124,20 +135,36 @@ def unpooled_shape(node: Node) -> ops.Shape:
     return node.op.unpooled_shape(node.input.shape) if isinstance(node.op, ops.Conv) else node.shape
 
 
+def is_rectified_addend(node: Node, graph: Graph) -> bool:
+    """Whether a sum and its ReLU are all that read it, so that its lowest values do not count."""
+    if not isinstance(node.op, ops.Conv) or node.op.pool or node in graph.output_nodes:
+        return False
+    user, *others = graph.users[node]
+    summed = isinstance(user.op, ops.Eltwise) and user.op.combine is ops.Combine.SUM
+    return summed and not others and node.signed and not user.signed
+
+
 def observe(graph: Graph, read: FrameReader, total: int, progress: Progress) -> Statistics:
     split = Split.of(total, max(node.size for node in graph.nodes))
     nodes = [node for node in graph.nodes if is_rounded(node) or isinstance(node.op, ops.Input)]
     slot = {frame: index for index, frame in enumerate(split.studied)}
     places = {node: _places(node, len(slot), _ROW_VALUES // len(nodes)) for node in nodes}
     rows = {node: np.empty((*places[node].shape, node.channels), np.float32) for node in nodes}
+    addends = {node for node in nodes if is_rectified_addend(node, graph)}
 
     def extremes(frames: Sequence[int]) -> dict[Node, Array]:
-        found = {}
+        found, waiting = {}, {}
 
         def look(node: Node, x: Array) -> None:
             if node in rows:
                 x = channels_last(x) if x.ndim == 4 else x[:, None, None]
                 found[node] = np.stack([x.max(axis=1).max(axis=1), -x.min(axis=1).min(axis=1)])
+                if node in addends:
+                    waiting[node] = x
+                for addend in addends.intersection(node.inputs):
+                    counted = waiting.pop(addend) - np.minimum(x, 0)
+                    lowest = np.minimum(counted.min(axis=1).min(axis=1), 0)
+                    found[addend][1] = np.minimum(found[addend][1], -lowest)
                 if frames[0] in slot:
                     slots = [slot[frame] for frame in frames]
                     where = np.divmod(places[node][slots], x.shape[2])

@@ -9,6 +9,7 @@ class Step(Enum):
     ROUNDING = "rounding"
     EQUALISE = "equalise"
     OFFSETS = "offsets"
+    MIXING = "mixing"
     LOGITS = "logits"
 
 
@@ -21,5 +22,6 @@ DESCRIPTIONS = {
     Step.ROUNDING: "rounding with error feedback",
     Step.EQUALISE: "channel equalisation",
     Step.OFFSETS: "signed channels centred",
+    Step.MIXING: "bottlenecks' channels mixed",
     Step.LOGITS: "logits centred and clipped",
 }

@@ -27,6 +27,12 @@ class Lowered:
     def nodes_of(self, index: int) -> list[Node]:
         return [node for node, own in self.index.items() if own == index]
 
+    def on(self, graph: Graph) -> "Lowered":
+        """The same records, for a graph that differs only in its weights."""
+        twins = dict(zip(lower(graph).index, self.index, strict=True))
+        index = {twin: self.index[node] for twin, node in twins.items()}
+        return Lowered(graph, self.net, index, {t: self.tensor[n] for t, n in twins.items()})
+
     def densities(self) -> list[float]:
         """For each record, the share of its weights that are not zero."""
         shares = [1.0] * len(self.net.records)
