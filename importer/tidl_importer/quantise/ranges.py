@@ -21,7 +21,7 @@ _SPAN = (2, 0.3)
 _CLIPPING_WEIGHT = 0.5
 _PEAK_NEIGHBOURS = 4
 # An exponential tail overstates how far new frames go.
-_UNSEEN_WEIGHT = 0.25
+_UNSEEN_WEIGHT = 0.125
 
 
 class Member(NamedTuple):
