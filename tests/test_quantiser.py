@@ -13,6 +13,8 @@ from tidl_importer import History, Machine, compare, import_model
 from tidl_importer.ir.graph import Graph
 from tidl_importer.quantise import plan
 from tidl_importer.quantise.gradients import squared_gradients
+from tidl_importer.quantise.refit import refitted
+from tidl_importer.quantise.rows import Samples
 from tidl_importer.quantise.steps import Step
 from tidl_sim.ranges import FROZEN
 
@@ -140,11 +142,26 @@ def test_mixed_tensors_decode_to_the_model_s_values_as_the_manual_says():
 
 def test_a_layer_with_a_zero_weight_is_not_mixed():
     net, first, *_ = two_layers(relu=False)
-    net.weights["second"][1][0][:] = np.eye(4, 16).reshape(4, 16, 1, 1) - 0.0625
+    net.weights["second"][1][0][:] = np.eye(4, 16).reshape(4, 16, 1, 1) - 1 / 16
     first += 0.5
     assert import_model(net.config(frames=32)).manifest.mixings
     first[0, 0, 0, 0] = 0
     assert not import_model(net.config(frames=32)).manifest.mixings
+
+
+def test_a_refit_makes_up_for_the_layer_before_it_but_does_not_fit_noise():
+    random = np.random.default_rng(0)
+    exact, weights = random.normal(0, 30, (1, 2048, 48)), random.normal(0, 20, (1, 48, 8))
+    for read, least, most in (
+        (exact * random.uniform(0.9, 1.1, 48), 0, 0.01),
+        (exact + random.normal(0, 1, exact.shape), 0.99, 1.003),
+    ):
+        samples = Samples.of(read[:, :1024], exact[:, :1024] @ weights, 12, 16)
+        before, after = (
+            np.square(read @ w - exact @ weights)[:, 1024:].sum()
+            for w in (weights, refitted(weights, samples, np.ones((1, 1, 8))))
+        )
+        assert least <= after / before < most
 
 
 def test_a_deep_layer_with_few_rows_still_gets_error_feedback():
@@ -163,7 +180,7 @@ def test_an_addend_s_range_leaves_out_what_the_relu_after_the_sum_removes():
     net.add("Add", trunk, ...)
     net.add("Relu")
     result = import_model(net.config(frames=64))
-    assert quality(net) > 20
+    assert quality(net) > 32
     assert compare("convert.txt").findings == []
     assert any(tensor.floored for layer in result.manifest.layers for tensor in layer.tensors)
 

@@ -59,12 +59,8 @@ def fit_layer(
     read = None if isinstance(op, ops.Deconv) else patches(node, inputs, seen.places[slots])
     low, high = min(float(per_byte.min()), 0), max(float(per_byte.max()), 0)
     # A dense layer's largest weights are those that pick out a class, so clipping them is dear.
-    if (
-        read is not None
-        and Step.RANGES in fit.steps
-        and high > low
-        and not isinstance(op, ops.Dense)
-    ):
+    clips = Step.RANGES in fit.steps and high > low and not isinstance(op, ops.Dense)
+    if read is not None and clips:
         corrected = Step.BIAS in fit.steps and read.shape[1] >= _ROWS_TO_TRUST
         low, high = _clipped_range(per_byte, cost, _energies(read, corrected), (low, high), levels)
     # For a very small output, weightsQ's 32 bits limit how fine the weights can be.

@@ -9,8 +9,8 @@ import numpy as np
 from tidl_importer.quantise.rows import Samples
 from tidl_sim.fixed import Array
 
-# Past these, a layer gains next to nothing.
-MAX_INPUTS, _ROWS_PER_INPUT = 640, 6
+# A refit is worth its time up to so many inputs, given so many rows for each.
+_WORTH_TRYING = ((256, 2), (640, 6))
 # Ridges are relative to the mean energy of an input.
 _RIDGES = 10 ** np.arange(-4, 2, 0.5)
 _SHARES = np.linspace(0, 1, 5)
@@ -19,7 +19,7 @@ _SHARES = np.linspace(0, 1, 5)
 def refitted(weights: Array, samples: Samples, cost: Array) -> Array:
     """`weights` are groups x inputs x outputs, and `cost` groups x 1 x outputs."""
     depth, parts = weights.shape[1], (samples.fit, samples.held_out)
-    if depth > MAX_INPUTS or len(samples) < _ROWS_PER_INPUT * depth:
+    if not any(depth <= min(most, len(samples) / rows) for most, rows in _WORTH_TRYING):
         return weights
     pulls = [x.inputs.transpose(0, 2, 1) @ (x.targets - x.inputs @ weights) for x in parts]
     energies, axes = np.linalg.eigh(samples.fit.scatter)

@@ -19,8 +19,10 @@ from tidl_sim.windows import channels_last
 FrameReader = Callable[[Sequence[int]], list[Array]]
 
 KEPT_EXTREMES = 64
-MAX_STUDIED_FRAMES = 1024
-_STUDIED_BYTES = 80 << 20
+# What the largest tensor may take on all the studied frames. Past 128 frames there is little to
+# gain, so more are studied only while they are cheap.
+_STUDIED_BYTES, _CHEAP_BYTES = 80 << 20, 8 << 20
+_STUDIED_FRAMES = (128, 1024)
 _ROW_VALUES = 96 << 20
 _ROWS_PER_WEIGHT = 16
 _ROWS = (4096, 16384)
@@ -37,7 +39,8 @@ class Split:
 
     @classmethod
     def of(cls, total: int, largest_tensor: int) -> "Split":
-        count = min(total, max(_STUDIED_BYTES // largest_tensor, 8), MAX_STUDIED_FRAMES)
+        worthwhile = int(np.clip(_CHEAP_BYTES // largest_tensor, *_STUDIED_FRAMES))
+        count = min(total, max(_STUDIED_BYTES // largest_tensor, 8), worthwhile)
         studied = [index * total // count for index in range(count)]
         return cls(total, [f for i, f in enumerate(studied) if i % 4 != 3], studied[3::4])
 
