@@ -13,6 +13,7 @@ from tidl_importer import History, Machine, compare, import_model
 from tidl_importer.ir.graph import Graph
 from tidl_importer.quantise import plan
 from tidl_importer.quantise.gradients import squared_gradients
+from tidl_importer.quantise.logits import best_window
 from tidl_importer.quantise.refit import refitted
 from tidl_importer.quantise.rows import Samples
 from tidl_importer.quantise.steps import Step
@@ -97,6 +98,24 @@ def test_centred_logits():
     bias -= 30
     net.add("Softmax")
     assert gain("logits", net, ["bias", "rounding"]) > 8
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_samples_that_leave_no_doubt_keep_room_for_frames_that_do(classes):
+    random = np.random.default_rng(0)
+    sure = 60 * np.eye(classes)[random.integers(0, classes, 64)] + random.normal(size=(64, classes))
+    sure -= sure.mean(axis=1, keepdims=True)
+    low, high = best_window(sure)
+    doubtful = (sure + np.roll(sure, 1, axis=1)) / 2
+    assert low < doubtful.max(axis=1).min()
+    assert high > doubtful.max()
+
+
+def test_the_window_leaves_out_logits_that_cannot_win():
+    logits = np.random.default_rng(0).normal(0, 6, (64, 1000))
+    low, high = best_window(logits)
+    assert high - low < 0.6 * np.ptp(logits)
+    assert (logits.clip(low, high).argmax(axis=1) == logits.argmax(axis=1)).all()
 
 
 def bottleneck(seed=0):

@@ -59,7 +59,10 @@ def best_window(logits: Array) -> Window:
     )
     steps = np.subtract.outer(limits, limits).T / 255
     rounding = (1 - (exact**2).sum(axis=1)).mean() / 48 + 1e-9
-    error = np.where(steps > 0, np.add.outer(below, above) + rounding * steps**2, np.inf)
+    # However sure the samples are, a doubtful frame's best two lie between their best two.
+    second, first = np.median(np.sort(logits, axis=1)[:, -2:], axis=0)
+    holds = np.outer(limits <= second, limits >= first) & (steps > 0)
+    error = np.where(holds, np.add.outer(below, above) + rounding * steps**2, np.inf)
     low, high = (float(limits[i]) for i in np.unravel_index(error.argmin(), error.shape))
     # The fewer the frames, the nearer to all that was seen, with room on both sides.
     doubt, room = min(1, 4 / frames) ** 2, 0.5 * width * frames**-1.5

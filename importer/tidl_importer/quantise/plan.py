@@ -72,6 +72,7 @@ class Planner:
             if (uses[gains[n]] == 1).all() and summed.isdisjoint(gains[n].tolist())
         }
         self._gains: dict[Steps, Array] = {}
+        self._windows: dict[Node, logits.Window] = {}
 
     def plan(self, steps: Steps) -> Plan:
         result = Plan(self.found.cost)
@@ -115,7 +116,9 @@ class Planner:
         if logits.has_removable_mean(node.op):
             result.mean_free[node] = logits.without_mean(node.op)
             values = values - values.mean(axis=1, keepdims=True)
-        low, high = logits.best_window(values)
+        if node not in self._windows:
+            self._windows[node] = logits.best_window(values)
+        low, high = self._windows[node]
         half = np.full(node.channels, (high - low) / 2)
         return low + half, Extent(half[None], half, low + half)
 
