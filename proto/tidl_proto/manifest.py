@@ -140,13 +140,14 @@ def damaged_manifest(where: object, cause: str) -> InputError:
 
 
 def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
+    if kind is float and type(value) in (int, float) and abs(value) < 1e30:
+        return float(value)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
         fields = dataclasses.fields(kind)
         return kind(*(_checked(f.type, value.get(f.name), f'"{f.name}"', path) for f in fields))
     if get_origin(kind) is list and isinstance(value, list):
-        return [_checked(get_args(kind)[0], item, name, path) for item in value]
-    if kind is float and type(value) in (int, float) and abs(value) < 1e30:
-        return float(value)
+        (inner,) = get_args(kind)
+        return [_checked(inner, item, name, path) for item in value]
     if type(value) is kind and kind is not float and (kind is not int or abs(value) < 2**31):
         return value
     raise damaged_manifest(path, f"{name} is missing or of the wrong type")
