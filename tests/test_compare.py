@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.caffe_net import small_classifier
-from support.common import pictures
+from support.common import pictures, simulated
 from tidl_importer import Machine, compare, evaluate, import_model, simulate
 from tidl_importer.analysis.findings import Fault
 from tidl_importer.samples.listing import list_samples
@@ -232,7 +232,10 @@ def test_a_folder_for_each_class_a_list_and_raw_labels_score_alike(config, tidl)
     )
     assert all(figures == first for figures in others)
     assert (first["float_top1"], first["float_top5"]) == (0.75, 1)
-    assert abs(first["top1"] - 0.75) <= first["flips"] + 0.03 <= 0.1
+    # This net's probabilities are nearly equal, so some tie in the bytes that the board writes.
+    answers = simulated(frames)[0].reshape(40, -1).argmax(axis=1)
+    assert first["top1"] == np.mean(answers == labels)
+    assert first["flips"] <= 0.07
     assert "top1" not in evaluate(config, "frames.y").scores[0].figures()
     assert (
         "holds 40 labels for 16 frames"
