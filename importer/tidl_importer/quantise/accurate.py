@@ -30,7 +30,7 @@ def quantise(
     with parallel.single_threaded_blas():
         graph = lowered.graph
         mixings = choose_mixings(graph, read, frames, progress) if Step.MIXING in steps else {}
-        stored = lowered.on(mixed(graph, mixings))
+        stored = lowered.on(mixed(graph, mixings)) if mixings else lowered
         if [node.signed for node in stored.index] != [node.signed for node in lowered.index]:
             mixings, stored = {}, lowered
         result = _fitted(stored, read, frames, steps, bits, progress)

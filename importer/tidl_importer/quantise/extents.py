@@ -90,6 +90,15 @@ def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node,
     return offsets
 
 
+def is_plain_sum(node: Node) -> bool:
+    op = node.op
+    return (
+        isinstance(op, ops.Eltwise)
+        and op.combine is ops.Combine.SUM
+        and op.activation is ops.Activation.NONE
+    )
+
+
 def _takes_offset(user: Node, movable: set[Node]) -> bool:
     op = user.op
     if isinstance(op, ops.Deconv):
@@ -97,11 +106,7 @@ def _takes_offset(user: Node, movable: set[Node]) -> bool:
     if isinstance(op, ops.Weighted):
         padded = isinstance(op, ops.Conv) and op.reads_padding(user.input.shape)
         return is_rounded(user) and not padded
-    if isinstance(op, ops.Eltwise):
-        return (
-            op.combine is ops.Combine.SUM
-            and op.activation is ops.Activation.NONE
-            and user in movable
-        )
-    passes = isinstance(op, ops.Reshape | ops.Slice | ops.Concat | ops.Pool | ops.GlobalPool)
+    passes = is_plain_sum(user) or isinstance(
+        op, ops.Reshape | ops.Slice | ops.Concat | ops.Pool | ops.GlobalPool
+    )
     return passes and user in movable

@@ -42,8 +42,6 @@ class Quantised:
     net: Net
     params: list[RecordParams]
     encodings: dict[Node, Encoding] = field(default_factory=dict)
-    # For each step that is judged layer by layer, the number of layers that took it.
-    layers_using: Counter[Step] = field(default_factory=Counter)
     skipped: list[Step] = field(default_factory=list)
 
 
@@ -134,7 +132,7 @@ class Fitter:
             fit = LayerFit(
                 node, self.plan, self.result.encodings[node.input], self.bits, self.steps
             )
-            params, encoding, used = fit_layer(
+            params, encoding = fit_layer(
                 fit,
                 record,
                 self.tensors[node.input],
@@ -143,7 +141,6 @@ class Fitter:
                 self.fitting,
             )
             self.result.encodings[node] = encoding
-            self.result.layers_using.update(used)
         else:  # a copy: a weight of `one` and a peak of `one` bytes give back the same bytes
             one = 2**self.bits - 1
             params = storing.store_weights(record, op.weights * one, 0, 256 * one)

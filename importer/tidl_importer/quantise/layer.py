@@ -41,7 +41,7 @@ def fit_layer(
     seen: Observed,
     slots: list[int],
     fitting: int,
-) -> tuple[RecordParams, Encoding, Steps]:
+) -> tuple[RecordParams, Encoding]:
     node, op, input_q = fit.node, fit.node.op, int(inputs[0].q[0])
     assert isinstance(op, ops.Weighted)
     rows = seen.rows[slots]
@@ -81,8 +81,9 @@ def fit_layer(
     problem = Problem(
         weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost)
     )
-    rounded, used = problem.plain(), frozenset[Step]()
-    if read is not None:
+    if read is None:
+        rounded = problem.plain()
+    else:
         targets = (rows - offset.astype(np.float32)) / unit.astype(np.float32)
         samples = Samples.of(read, by_group(targets.reshape(-1, op.outputs).T), fitting, len(slots))
         if (level := _level(seen, rows, target.encoding)) is not None:
@@ -90,7 +91,7 @@ def fit_layer(
         if target.own_gains and not isinstance(op, ops.Affine):
             tails = by_group(((seen.tails - offset) / unit).T)
             problem = replace(problem, stretching=partial(_stretching, seen, tails, peak, top))
-        rounded, used = round_weights(problem, samples, fit.steps)
+        rounded = round_weights(problem, samples, fit.steps)
     integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
     params = storing.store_weights(record, integers, zero, weights_q)
     if op.bias is not None or not isinstance(op, ops.Deconv):
@@ -100,11 +101,7 @@ def fit_layer(
         )
         storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), input_q)
     storing.set_peak(record, peak)
-    return (
-        params,
-        replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel()),
-        used,
-    )
+    return params, replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel())
 
 
 def _level(seen: Observed, rows: Array, encoding: Encoding) -> Array | None:

@@ -14,7 +14,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.progress import Progress
-from tidl_importer.quantise.extents import extent
+from tidl_importer.quantise.extents import extent, is_plain_sum
 from tidl_importer.quantise.statistics import FrameReader, Observed, Statistics, is_rounded, observe
 from tidl_sim.fixed import Array
 
@@ -85,7 +85,7 @@ def _streams(graph: Graph) -> list[list[Node]]:
     """Tensors that sums join, and that nothing else needs a channel at a time."""
     stream_of: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        parts = node.inputs if _is_plain_sum(node) else ()
+        parts = node.inputs if is_plain_sum(node) else ()
         joined = list(dict.fromkeys([*(x for part in parts for x in stream_of[part]), node]))
         stream_of |= dict.fromkeys(joined, joined)
     return [
@@ -94,21 +94,12 @@ def _streams(graph: Graph) -> list[list[Node]]:
         if node is stream[0]
         and 1 < node.channels <= MAX_CHANNELS
         and all(
-            (_is_plain_sum(member) or _writes_linearly(member))
+            (is_plain_sum(member) or _writes_linearly(member))
             and member not in graph.output_nodes
-            and all(_is_plain_sum(user) or _is_full(user) for user in graph.users[member])
+            and all(is_plain_sum(user) or _is_full(user) for user in graph.users[member])
             for member in stream
         )
     ]
-
-
-def _is_plain_sum(node: Node) -> bool:
-    op = node.op
-    return (
-        isinstance(op, ops.Eltwise)
-        and op.combine is ops.Combine.SUM
-        and op.activation is ops.Activation.NONE
-    )
 
 
 def _is_full(node: Node) -> bool:

@@ -64,13 +64,14 @@ class Range:
             weight = cost * gain**2 / seen.activity
             places = np.prod(unpooled_shape(seen.node)[1:])
             peak_weight = weight * min(_PEAK_NEIGHBOURS / places, 1) / seen.frames
+            peaks = extent.peaks / gain
             sampled = np.abs(seen.activated(seen.tails) - extent.offset)
             estimates = [
-                _clipped(extent.peaks / gain, peak_weight, limits),
+                _clipped(peaks, peak_weight, limits),
                 _clipped(sampled / gain, weight, limits) / seen.row_count,
             ]
             if getattr(seen.node.op, "activation", None) is not ops.Activation.RELU6:
-                highest = np.sort(extent.peaks / gain, axis=0)[-usual_peaks(seen.frames) - 1 :]
+                highest = np.sort(peaks, axis=0)[-usual_peaks(seen.frames) - 1 :]
                 estimates.append(_UNSEEN_WEIGHT * _clipped_unseen(highest, peak_weight, limits))
             error += np.max(estimates, axis=0)
         return _CLIPPING_WEIGHT * error

@@ -54,26 +54,25 @@ class Problem:
         return Rounded(self.nearest(self.weights), self.bias, np.ones_like(self.bias))
 
 
-def round_weights(problem: Problem, samples: Samples, steps: Steps) -> tuple[Rounded, Steps]:
-    """The rounding, and the steps that it took: those that help on the held-out rows."""
-    weights, bias, stretch = problem.plain()
-    ideal, used = problem.weights, set()
+def round_weights(problem: Problem, samples: Samples, steps: Steps) -> Rounded:
+    """Takes those of the steps that help on the held-out rows."""
     if len(samples.held_out) < _MIN_HELD_OUT_ROWS:
-        steps = frozenset()
+        return problem.plain()
+    ideal, bias, fed_back = problem.weights, problem.bias, None
     if Step.ROUNDING in steps:
         ideal = refitted(ideal, samples, problem.cost)
         bias = bias - samples.mean_input @ (ideal - problem.weights)
-        weights = problem.nearest(ideal) * (problem.weights != 0)
-        if fed_back := _with_feedback(ideal, problem, samples, Step.BIAS in steps):
-            weights, stretch = fed_back
-            used.add(Step.ROUNDING)
+        fed_back = _with_feedback(ideal, problem, samples, Step.BIAS in steps)
+    weights, stretch = fed_back or (
+        problem.nearest(ideal) * (problem.weights != 0),
+        np.ones_like(problem.bias),
+    )
     if Step.BIAS in steps:
         true = weights / stretch
         corrected = samples.mean_target - samples.mean_input.astype(np.float64) @ true
         if _bias_helps(corrected - bias, true, samples, problem.cost):
             bias = corrected - _error_at_level(true - ideal, problem, samples)
-            used.add(Step.BIAS)
-    return Rounded(weights, bias * stretch, stretch), frozenset(used)
+    return Rounded(weights, bias * stretch, stretch)
 
 
 def _bias_helps(correction: Array, weights: Array, samples: Samples, cost: Array) -> bool:
