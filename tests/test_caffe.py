@@ -96,7 +96,7 @@ def test_a_training_prototxt_gives_its_test_net():
         (logits, (4, 1, 1)),
         ("loss", (4, 1, 1)),
     ]
-    assert model.recorded.scale == 0.5
+    assert [found.scale for found in model.recorded.values()] == [0.5]
     assert model.graph.run(pictures(1, (1, 8, 8)))[0].sum() == pytest.approx(1)
 
 

@@ -14,7 +14,7 @@ from tidl_importer.quantise import accurate, plain
 from tidl_importer.quantise.fit import Quantised
 from tidl_importer.results import ImportResult, written_view
 from tidl_importer.samples.listing import Entry
-from tidl_importer.samples.opening import are_raw, open_samples, sample_entries
+from tidl_importer.samples.opening import open_samples, sample_entries
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.settings import Settings
 from tidl_importer.writing import Destination, write_import
@@ -41,7 +41,7 @@ def import_model(
     prepared, entries = prepare_with_samples(settings, progress)
     inputs = input_files(prepared, entries)
     destination.check(inputs)
-    with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
+    with open_samples(settings, prepared.model, entries, prepared.contracts, progress) as samples:
         built = build(prepared, samples, destination, progress)
         measurement = verify(built.pairing, samples, progress)
         if not measurement.matches:
@@ -59,7 +59,7 @@ def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepar
         settings.config.required_path("inputParamsFile")
     entries = sample_entries(settings.config)
     with progress("Reading the model", None):
-        prepared = prepare(settings, are_raw(entries))
+        prepared = prepare(settings, entries)
         _ = prepared.lowered
     return prepared, entries
 

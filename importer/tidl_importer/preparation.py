@@ -10,8 +10,9 @@ from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Node, Source
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.passes.legalise import Options, legalise
-from tidl_importer.samples.choice import choose_contract
+from tidl_importer.samples.choice import choose_contracts
 from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.listing import Entry
 from tidl_importer.settings import Settings
 from tidl_importer.target.cores import assign_cores
 from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
@@ -92,8 +93,8 @@ class Prepared:
         ]
 
 
-def prepare(settings: Settings, raw: bool | None = None) -> Prepared:
-    """`raw` says whether the samples are raw frames; None leaves pre-processing out."""
+def prepare(settings: Settings, entries: list[Entry] | None = None) -> Prepared:
+    """`entries` are the samples; None leaves pre-processing out."""
     config = settings.config
     model = load_model(
         settings.model,
@@ -113,12 +114,11 @@ def prepare(settings: Settings, raw: bool | None = None) -> Prepared:
         ):
             raise node.op.fault
     warnings = [*config.notes, *model.warnings]
-    contracts = [
-        Contract(node.name, as_map(node.shape))
-        if raw is None
-        else choose_contract(settings, model, graph, node, raw, warnings)
-        for node in graph.inputs
-    ]
+    contracts = (
+        [Contract(node.name, as_map(node.shape)) for node in graph.inputs]
+        if entries is None
+        else choose_contracts(settings, model, graph, entries, warnings)
+    )
     fed, rewrites = _fed_with_bytes(graph, contracts, model.batch)
     legal, log = legalise(fed, _options(settings))
     warnings = list(dict.fromkeys(warnings))

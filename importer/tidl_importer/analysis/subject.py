@@ -42,7 +42,7 @@ def open_subject(
     written = load_binaries(*destination.binaries, notes) if destination.net.exists() else None
     changed = _changes(prepared, written[1]) if written and written[1] else []
     asked = {key.lower() for key in overrides or {}} & {key.lower() for key in changed}
-    with open_samples(settings.config, entries, prepared.contracts, progress) as samples:
+    with open_samples(settings, prepared.model, entries, prepared.contracts, progress) as samples:
         if written and not (as_asked and asked):
             pairing = Pairing(prepared, *written)
             notes += [

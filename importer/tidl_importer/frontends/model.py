@@ -60,7 +60,8 @@ class Model:
     tensors: dict[str, Output]
     files: list[Path]
     colour_order: str = "RGB"
-    recorded: Recorded | None = None
+    # By the name of each input that has any.
+    recorded: dict[str, Recorded] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     batch: int = 1
 

@@ -33,7 +33,8 @@ def load_tflite(path: Path, size: InputSize) -> Model:
     model = build(file, Dialect(OPERATORS, lambda *_: True), size)
     for name in file.inputs.keys() & file.quantised.keys():
         scale, zero, lowest, _ = file.quantised[name]
-        model.recorded = Recorded(str(path), scale, (zero - lowest,))
+        recorded = Recorded(str(path), scale, (zero - lowest,))
+        model.recorded = {node.name: recorded for node in model.graph.inputs}
     return model
 
 

@@ -183,6 +183,8 @@ class Affine(Weighted):
     """A scale and a shift for each channel, then an activation or PReLU's slopes."""
 
     slopes: Array | None = field(default=None, kw_only=True)
+    # For a BatchNorm: the mean and variance that its input had in training.
+    statistics: tuple[Array, Array] | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(

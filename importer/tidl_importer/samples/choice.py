@@ -11,6 +11,8 @@ from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.geometry import Geometry
+from tidl_importer.samples.listing import Entry
+from tidl_importer.samples.opening import are_raw
 from tidl_importer.samples.presets import IMAGENET, PRESETS, Preset
 from tidl_importer.settings import MAX_INPUT_SIDE, Settings, optional_size
 from tidl_proto.config import INT32_MAX, Config
@@ -26,11 +28,19 @@ def read_preset(config: Config) -> Preset | None:
     return None if number is None else PRESETS[number]
 
 
+def choose_contracts(
+    settings: Settings, model: Model, graph: Graph, entries: list[Entry], warnings: list[str]
+) -> list[Contract]:
+    """One for each input. With no `entries`, as for pictures."""
+    raw = bool(entries) and are_raw(entries)
+    return [choose_contract(settings, model, graph, node, raw, warnings) for node in graph.inputs]
+
+
 def choose_contract(
     settings: Settings, model: Model, graph: Graph, node: Node, raw: bool, warnings: list[str]
 ) -> Contract:
     config, shape = settings.config, as_map(node.shape)
-    preset, recorded = read_preset(config), model.recorded or Recorded("")
+    preset, recorded = read_preset(config), model.recorded.get(node.name, Recorded(""))
     element_type = config.choice("inElementType", {"unsigned": 0, "signed": 1})
     mean, mean_origin = _mean(config, preset, recorded, shape, warnings)
     scale, scale_origin = _scale(config, preset, recorded, shape[0])

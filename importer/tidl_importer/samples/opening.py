@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from tidl_importer.frontends.model import Model
 from tidl_importer.progress import Progress
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.listing import Entry, Kind, list_samples
 from tidl_importer.samples.reading import Reader
 from tidl_importer.samples.store import FrameStore
+from tidl_importer.settings import Settings
 from tidl_proto.config import Config
 
 MAX_CROPS = 1000
@@ -21,8 +23,13 @@ def are_raw(entries: Sequence[Entry]) -> bool:
 
 
 def open_samples(
-    config: Config, entries: Sequence[Entry], contracts: Sequence[Contract], progress: Progress
+    settings: Settings,
+    model: Model,
+    entries: Sequence[Entry],
+    contracts: Sequence[Contract],
+    progress: Progress,
 ) -> FrameStore:
+    config = settings.config
     rates = config.numbers("sampleFrameRate")
     if len(rates) > 1 or min(rates, default=1) <= 0:
         raise config.error("sampleFrameRate", "is not one positive number", "give frames a second")

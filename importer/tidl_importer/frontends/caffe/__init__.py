@@ -86,7 +86,8 @@ def load_caffe(path: Path, weights: Path | None, size: InputSize, mean_file: Pat
     if recorded and recorded.mean_image is not None:
         files.append(Path(recorded.mean_file))
     graph = Graph.of(outputs, builder.order)
-    return Model(graph, builder.tensors, files, "BGR", recorded, net.warnings, net.batch)
+    by_input = {node.name: recorded for node in graph.inputs if recorded}
+    return Model(graph, builder.tensors, files, "BGR", by_input, net.warnings, net.batch)
 
 
 class _Builder:

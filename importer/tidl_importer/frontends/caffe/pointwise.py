@@ -1,5 +1,6 @@
 """Caffe's layers that work value by value, and InnerProduct."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -86,7 +87,8 @@ def batch_norm(c: Context) -> Node:
     if (variance + epsilon <= 0).any():
         raise InputError(c.layer.source, "has a variance that is not positive", "train it again")
     gain = scale / np.sqrt(variance.astype(np.float64) + epsilon)
-    return c.add(ops.Affine.of(c.x.channels, gain, shift - mean * gain))
+    op = ops.Affine.of(c.x.channels, gain, shift - mean * gain)
+    return c.add(replace(op, statistics=(mean, variance)))
 
 
 def scale_or_bias(c: Context) -> Node:

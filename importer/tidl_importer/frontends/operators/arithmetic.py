@@ -1,6 +1,7 @@
 """Operators that work value by value. On constants they are computed here and now."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -140,7 +141,8 @@ def batch_norm(c: Call, axis: int, epsilon: float) -> Operand:
     if c.axis(x, axis) != 0:
         raise c.refuse("normalises along an axis other than the channels")
     gain = scale / np.sqrt(variance + epsilon)
-    return c.apply(ops.Affine.of(x.node.channels, gain, shift - mean * gain), x)
+    op = ops.Affine.of(x.node.channels, gain, shift - mean * gain)
+    return c.apply(replace(op, statistics=(mean, variance)), x)
 
 
 def implied_activation(
