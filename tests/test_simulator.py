@@ -76,7 +76,7 @@ def test_convolution_is_the_integer_rule(seed):
             "nchw,c->nhw", taps[:, :, : size[0], : size[1]], weights[output, :, row, column] - zero
         )
     accumulator_q = 900 * 70001 // 256
-    total = total.clip(0, 6 * accumulator_q // 255 if relu == 2 else None) if relu else total
+    total = total.clip(0, (6 * accumulator_q + 255) >> 8 if relu == 2 else None) if relu else total
     peak = max(int(np.abs(total).max() * 0.8), 1)
 
     p = rp.ConvParameters.of(

@@ -44,16 +44,6 @@ def _past_signed_edge(p: rp.PoolParameters, record: Record) -> bool:
 
 ASSUMPTIONS = (
     Assumption(
-        "EltWise sum",
-        "its inputs are scaled by the factors that EltWise max uses",
-        lambda _, r: r.parameters.named().get("eltwise_type") == rp.EltwiseType.SUM,
-    ),
-    Assumption(
-        "ReLU6",
-        "the accumulator is clipped at 6 * accQ // 255",
-        lambda _, r: r.parameters.named().get("relu_type") == rp.ReluType.RELU6,
-    ),
-    Assumption(
         "Deconv2D",
         "it is Caffe's transposed convolution, rescaled as a convolution is",
         lambda _, r: r.type == LayerType.Deconv2D,

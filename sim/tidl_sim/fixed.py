@@ -43,6 +43,11 @@ def shr(a: Whole, bits: int) -> Whole:
     return (a + (1 << (bits - 1))) >> bits
 
 
+def relu6_limit(accumulator_q: Whole) -> Whole:
+    """The accumulator at which a fused ReLU6 clips. Its real value is near 6 * 255 / 256."""
+    return (6 * accumulator_q + 255) >> 8
+
+
 def multiplier(peak: Integers, signed: int, shift: int = SHIFT) -> Integers:
     """K, which takes an accumulator of `peak` to the top of a byte."""
     return np.maximum(div(np.full_like(peak, top(signed) << shift), peak), 1)

@@ -85,11 +85,13 @@ class Rescaling(Kernel):
             return seen
         seen[:, 1] = np.maximum(seen[:, 1], 0)
         if self.relu6:
-            seen[:, 1] = np.minimum(seen[:, 1], 6 * accumulator.q // 255)
+            seen[:, 1] = np.minimum(seen[:, 1], fixed.relu6_limit(accumulator.q))
         return seen
 
     def to_bytes(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
-        ceiling = np.minimum(6 * accumulator_q // 255, fixed.INT32_MAX) if self.relu6 else None
+        ceiling = None
+        if self.relu6:
+            ceiling = np.minimum(fixed.relu6_limit(accumulator_q), fixed.INT32_MAX)
         return fixed.rescale(values, k, self.output.signed, self.shift, self.rectified, ceiling)
 
     def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:

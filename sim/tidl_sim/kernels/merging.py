@@ -16,9 +16,9 @@ def concat_factors(qs: Integers) -> tuple[Integers, Integers]:
 
 
 def eltwise_factors(qs: Integers) -> tuple[Integers, Integers]:
-    """As `concat_factors`, for a sum or a maximum."""
+    """As `concat_factors`, for a sum or a maximum. The multipliers are floored."""
     most = 256 * qs.max(axis=0)
-    return fixed.div(most, qs), most
+    return most // qs, most
 
 
 def _scaled(x: Tensor, factor: Integers, out: Array) -> Array:
