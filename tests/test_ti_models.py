@@ -8,7 +8,7 @@ import pytest
 from support.common import simulated, write_config, write_mnist
 from support.ti_nets import MODELS, rebuild_jacintonet
 from tidl_importer import check_model, evaluate, import_model
-from tidl_proto.net import UNSET_RANGE, read_net
+from tidl_proto.net import UNSET_RANGE, Layout, read_net
 
 SCALES = ("weights_q", "zero_weight", "bias_q")
 
@@ -17,6 +17,7 @@ def without_scales(net):
     def plain(tensor):
         return tensor if tensor.range in (UNSET_RANGE, (0, 255)) else tensor.with_range(0, 0)
 
+    net.layout = Layout.CURRENT
     for record in net.records:
         record.outputs = list(map(plain, record.outputs))
         for name in set(SCALES) & record.parameters.named().keys():

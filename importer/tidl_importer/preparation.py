@@ -133,7 +133,7 @@ def some_of(names: list[str], shown: int = 3) -> str:
 
 
 def _options(settings: Settings) -> Options:
-    return Options(settings.fold_batch_norm, settings.layout is Layout.CURRENT)
+    return Options(settings.fold_batch_norm, settings.layout is not Layout.OLDER)
 
 
 def _fed_with_bytes(

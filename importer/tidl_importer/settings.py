@@ -23,8 +23,8 @@ KEYS = (
     Key("outputParamsFile", "required", "where params.bin goes"),
     Key(
         "outputNetLayout",
-        "current",
-        "`older` writes the 483,364-byte file of TDA2x and tidl-api 1.2",
+        "older, if the net allows",
+        "`older` loads in every tidl-api; `current` needs 1.3 or later",
     ),
     Key("outDataNamesList", "the model's outputs", "tensors or layers at which to end the net"),
     Key("inWidth", "the model's", "the input's width"),
@@ -83,7 +83,7 @@ class Settings:
     model_type: ModelType
     weights: Path | None
     size: InputSize
-    layout: Layout
+    layout: Layout | None
     bits: int
     ti_method: bool
     steps: Steps
@@ -122,7 +122,7 @@ class Settings:
             raise config.error(
                 "randParams", "asks for random weights", "remove it; `tidl check` needs no weights"
             )
-        older = config.choice("outputNetLayout", {"current": 0, "older": 1})
+        layout = config.choice("outputNetLayout", {"current": 0, "older": 1})
         ti_method = bool(config.choice("quantMethod", {"accurate": 0, "ti": 1}))
         round_add = config.integer_or("quantRoundAdd", 50, 0, 100)
         if round_add != 50 and not ti_method:
@@ -137,7 +137,7 @@ class Settings:
                 optional_size(config, "inHeight", MAX_INPUT_SIDE),
                 optional_size(config, "inWidth", MAX_INPUT_SIDE),
             ),
-            Layout.OLDER if older else Layout.CURRENT,
+            None if layout is None else (Layout.CURRENT, Layout.OLDER)[layout],
             config.integer_or("numParamBits", 8, 4, 12),
             ti_method,
             ALL_STEPS - _skipped_steps(config),

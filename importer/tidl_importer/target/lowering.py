@@ -42,11 +42,9 @@ class Lowered:
         return shares
 
 
-def lower(
-    graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout = Layout.CURRENT
-) -> Lowered:
+def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None = None) -> Lowered:
     size = 1 if bits <= 8 else 2
-    result = Lowered(graph, Net([], size, size, layout=layout))
+    result = Lowered(graph, Net([], size, size))
     records = result.net.records
     for node in _in_record_order(graph):
         if node in result.index:
@@ -66,6 +64,8 @@ def lower(
         records.append(record)
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
         records.append(Record(LayerType.Data, inputs=[tensor], core_id=_OUTPUT_CORE))
+    centred = any(record.stride_offset_method for record in records)
+    result.net.layout = layout or (Layout.CURRENT if centred else Layout.OLDER)
     return result
 
 
