@@ -55,7 +55,7 @@ def _fitted(
     with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
         fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
         result = fitter.run(read, advance)
-    result.skipped = skipped
+    result.skipped, result.fitted = skipped, sorted(split.studied)
     return result
 
 

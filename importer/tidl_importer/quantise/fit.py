@@ -43,6 +43,8 @@ class Quantised:
     params: list[RecordParams]
     encodings: dict[Node, Encoding] = field(default_factory=dict)
     skipped: list[Step] = field(default_factory=list)
+    # The sample frames that any weight or bias was fitted on.
+    fitted: list[int] = field(default_factory=list)
 
 
 class Fitter:
