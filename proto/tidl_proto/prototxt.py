@@ -5,6 +5,7 @@ Getters mark each field that they read, so a reader can refuse the ones that nob
 
 import codecs
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,17 +21,31 @@ MAX_NESTING = 32
 
 _GRAMMAR = r"""
 start: field*
-field: WORD (":" _value | message | ":" "[" (_value ("," _value)*)? "]") _SEPARATOR?
-_value: WORD | strings | message
+field: WORD (":" _scalar | ":"? message | ":"? _list) (";" | ",")?
+_list: "[" (_value ("," _value)*)? "]"
+_value: _scalar | message
+_scalar: word | strings
+word: MINUS? WORD
 strings: STRING+
 message: "{" field* "}" | "<" field* ">"
-_SEPARATOR: ";" | ","
-WORD: /[\w.+-]+/
+MINUS: "-"
+WORD: /[\w.+][\w.+-]*/
 STRING: /"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/
 %ignore /\s+/
 %ignore /#[^\n]*/
 """
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+# As in C, a leading 0 makes an integer octal. Protobuf takes only decimals for a float field.
+_OCTAL = re.compile(r"-?0[0-7]+")
+_HEXADECIMAL = re.compile(r"-?0[xX][0-9a-fA-F]+")
+_DECIMAL = re.compile(r"([+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?)[fF]?")
+_INFINITY = re.compile(r"-?inf(inity)?", re.IGNORECASE)
+# Just under float32's largest value, which exporters write to mean "no limit".
+_HUGE = 1e38
+# Other backslashes are left alone, since they come from Windows paths.
+_ESCAPE = re.compile(
+    rb"""\\(?:[abfnrtv\\'"?]|[0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4})"""
+)
 
 
 class FieldError(InputError):
@@ -113,6 +128,13 @@ class Message:
     def number(self, name: str, default: float) -> float:
         return self._number(name, self.text(name)) if self.has(name) else default
 
+    def limit(self, name: str, default: float) -> float:
+        """As `number`, but it may be infinite."""
+        text = self.text(name)
+        if _INFINITY.fullmatch(text) or abs(_decimal(text)) >= _HUGE:
+            return -math.inf if text.startswith("-") else math.inf
+        return self.number(name, default)
+
     def flag(self, name: str, default: bool) -> bool:
         text = self.text(name, str(default)).lower()
         if text not in _FLAGS:
@@ -134,19 +156,40 @@ class Message:
         return found
 
     def _integer(self, name: str, text: str) -> int:
-        value = self._number(name, text)
-        if not value.is_integer() or abs(value) >= 2**31:
+        value: float
+        if _OCTAL.fullmatch(text):
+            value = int(text, 8)
+        elif _HEXADECIMAL.fullmatch(text):
+            value = int(text, 16)
+        else:
+            value = self._number(name, text)
+        if abs(value) >= 2**31 or value != int(value):
             raise self.error(name, f"is {excerpt(text)}", "give a whole number below 2^31")
         return int(value)
 
     def _number(self, name: str, text: str) -> float:
-        try:
-            value = float(text.rstrip("fF"))
-        except ValueError:
-            value = math.nan
-        if not abs(value) < 1e38:
-            raise self.error(name, f"is {excerpt(text)}", "give a number")
+        value = _decimal(text)
+        if not abs(value) < _HUGE:
+            hint = "give a decimal number, with no leading zeros"
+            raise self.error(name, f"is {excerpt(text)}", hint)
         return value
+
+
+def _decimal(text: str) -> float:
+    """NaN if the text is not a decimal number."""
+    match = _DECIMAL.fullmatch(text)
+    return float(match[1]) if match else math.nan
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    escape = match[0]
+    if escape == rb"\?":
+        return b"?"
+    if escape.startswith(rb"\u"):
+        return chr(int(escape[2:], 16)).encode(errors="surrogatepass")
+    if escape.startswith(rb"\x"):
+        return bytes([int(escape[2:], 16)])
+    return codecs.escape_decode(escape)[0]
 
 
 class _Builder(Transformer[Token, Message]):
@@ -162,14 +205,12 @@ class _Builder(Transformer[Token, Message]):
             for value in values
         ]
 
+    def word(self, tokens: list[Token]) -> str:
+        return "".join(tokens)
+
     def strings(self, tokens: list[Token]) -> str:
-        text = "".join(token[1:-1] for token in tokens)
-        if "\\" not in text:
-            return text
-        try:
-            raw = codecs.escape_decode(text.encode(errors="surrogateescape"))[0]
-        except ValueError:
-            return text
+        parts = (token[1:-1].encode(errors="surrogateescape") for token in tokens)
+        raw = b"".join(_ESCAPE.sub(_unescaped, part) for part in parts)
         return raw.decode(errors="surrogateescape")
 
 

@@ -54,7 +54,7 @@ class Decoder:
     def detect(self, offsets: Array, scores: Array) -> Array:
         """Per frame, rows of (index, label, score, xmin, ymin, xmax, ymax), best first.
 
-        An index of -1 ends the list.
+        Rows that are left over have an index of -1; a full list has none.
         """
         result = np.zeros((len(scores), self.keep_top_k, DETECTION_FLOATS), np.float32)
         result[:, :, 0] = -1
@@ -72,15 +72,7 @@ class Decoder:
 
     @cached_property
     def _priors(self) -> tuple[Array, Array]:
-        corners, variances = [], []
-        for head in self.heads:
-            grid = np.stack(np.meshgrid(*map(np.arange, head.cells)), axis=-1).reshape(-1, 1, 2)
-            centres, half = (grid + head.offset) * head.step, np.array(head.sizes) / 2
-            box = np.concatenate([centres - half, centres + half], axis=-1).reshape(-1, 4)
-            corners.append(box / np.tile(head.image, 2))
-            variances.append(np.tile(head.variances, (head.count, 1)))
-        boxes = np.concatenate(corners)
-        return boxes.clip(0, 1) if self.clip_priors else boxes, np.concatenate(variances)
+        return prior_boxes(self.heads, self.clip_priors)
 
     def _boxes(self, offsets: Array) -> Array:
         priors, variances = self._priors
@@ -106,6 +98,19 @@ class Decoder:
             worst = np.maximum(worst[1:], overlap(boxes[waiting[0]], boxes[waiting[1:]]))
             waiting, worst = waiting[1:][worst <= threshold], worst[worst <= threshold]
         return kept
+
+
+def prior_boxes(heads: Sequence[PriorHead], clip: bool) -> tuple[Array, Array]:
+    """Each prior's corners, and its variances."""
+    corners, variances = [], []
+    for head in heads:
+        grid = np.stack(np.meshgrid(*map(np.arange, head.cells)), axis=-1).reshape(-1, 1, 2)
+        centres, half = (grid + head.offset) * head.step, np.array(head.sizes) / 2
+        box = np.concatenate([centres - half, centres + half], axis=-1).reshape(-1, 4)
+        corners.append(box / np.tile(head.image, 2))
+        variances.append(np.tile(head.variances, (head.count, 1)))
+    boxes = np.concatenate(corners)
+    return boxes.clip(0, 1) if clip else boxes, np.concatenate(variances)
 
 
 def overlap(box: Array, others: Array) -> Array:

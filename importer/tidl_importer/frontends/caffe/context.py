@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ class Priors:
 
     heads: tuple[PriorHead, ...]
     clip: bool
+    image: Node
 
 
 @dataclass
@@ -46,7 +48,13 @@ class Net:
 
     @property
     def is_for_training(self) -> bool:
-        return any(layer.only_trains for layer in self.layers)
+        return any(layer.scores for layer in self.layers)
+
+    @cached_property
+    def five_blob_norms(self) -> list[list[Array]]:
+        """The blobs of each BatchNorm that has NVCaffe's scale and bias."""
+        stored = (self.blobs(layer) for layer in self.layers if layer.kind == "batchnorm")
+        return [blobs for blobs in stored if len(blobs) == 5]
 
     def blobs(self, layer: Layer) -> list[Array]:
         """The layer's blobs, with those it shares taken from a layer that has them."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tidl_importer.frontends.caffe.context import Net
-from tidl_importer.frontends.caffe.dialect import Layer
+from tidl_importer.frontends.caffe.dialect import PARAMETER_BLOCKS, Layer
+from tidl_importer.frontends.caffe.roles import dummy_dims
 from tidl_importer.frontends.model import InputSize, Recorded, make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, Source
@@ -15,6 +16,19 @@ from tidl_proto.files import typed_path
 from tidl_proto.prototxt import Message
 
 _DATA_PARAMETERS = ("data_param", "image_data_param", "window_data_param", "memory_data_param")
+# Data layers whose tops are all of one kind. In the others, only the first holds pictures.
+_ALIKE_TOPS = ("hdf5data", "python")
+# What BVLC's, NVIDIA's and SSD's transform_param hold: the mean, scale and size, which we read,
+# and random changes for training.
+_TRANSFORM_FIELDS = (
+    "scale", "mean_file", "mean_value", "crop_size", "crop_h", "crop_w", "force_color",
+    "force_gray", "resize_param", "mirror", "noise_param", "distort_param", "expand_param",
+    "emit_constraint", "img_rand_resize_lower", "img_rand_resize_upper", "rand_resize_ratio_lower",
+    "rand_resize_ratio_upper", "vertical_stretch_lower", "vertical_stretch_upper",
+    "horizontal_stretch_lower", "horizontal_stretch_upper", "interpolation_algo_down",
+    "interpolation_algo_up", "allow_upscale", "use_gpu_transform", "random_seed", "display",
+    "num_labels",
+)  # fmt: skip
 
 
 def declared_inputs(message: Message) -> Iterator[tuple[Source, list[int]]]:
@@ -23,21 +37,33 @@ def declared_inputs(message: Message) -> Iterator[tuple[Source, list[int]]]:
     shapes = [block.integers("dim") for block in message.children("input_shape")]
     dims = message.integers("input_dim")
     shapes = shapes or [dims[start : start + 4] for start in range(0, len(dims), 4)]
+    for block in message.children("input_shape"):
+        for item in block.unread():
+            raise block.error(item.name, "is not a field of a shape", "write dim: NUMBER")
     for index, name in enumerate(message.texts("input")):
         source = Source(name, "Input", Place(message.place.file, lines[index]))
         yield source, shapes[index] if index < len(shapes) else []
 
 
-def layer_inputs(
-    layer: Layer, net: Net, recorded: Recorded | None
-) -> Iterator[tuple[Source, list[int]]]:
-    """Every top of an Input layer, or a data layer's first; its others are labels."""
+def top_dims(layer: Layer, index: int, net: Net, recorded: Recorded | None) -> list[int]:
+    """The shape of a data layer's top, with its batch. What the files leave open is 0."""
     if layer.kind == "input":
         shapes = [b.integers("dim") for b in layer.message.child("input_param").children("shape")]
-        for index, top in enumerate(layer.tops):
-            yield layer.source._replace(layer=top), (shapes or [[]])[min(index, len(shapes) - 1)]
-    elif layer.tops:
-        yield layer.source._replace(layer=layer.tops[0]), _data_shape(layer, net, recorded)
+        for item in layer.message.unread():
+            if item.name not in PARAMETER_BLOCKS and item.name not in _TRANSFORM_FIELDS:
+                cause = f"has the unknown field {item.name} on line {item.line}"
+                raise InputError(layer.source, cause, "if it has no effect, remove it")
+        return shapes[min(index, len(shapes) - 1)] if shapes else []
+    if layer.kind == "dummydata":
+        return [1, *dummy_dims(layer, index)[1:]]
+    if index > 0 and layer.kind not in _ALIKE_TOPS:
+        raise InputError(
+            layer.source,
+            f'gives "{layer.tops[index]}" as a label of unknown shape, yet the net computes an'
+            " output from it",
+            "declare it in an Input layer, or remove the layers that read it",
+        )
+    return _data_shape(layer, layer.tops[index], net, recorded)
 
 
 def input_node(source: Source, dims: list[int], size: InputSize, net: Net) -> Node:
@@ -50,10 +76,8 @@ def input_node(source: Source, dims: list[int], size: InputSize, net: Net) -> No
     return make_node(source, ops.Input(size.resolve(source, *(dims[1:] or (0, 0, 0)))))
 
 
-def _data_shape(layer: Layer, net: Net, recorded: Recorded | None) -> list[int]:
+def _data_shape(layer: Layer, top: str, net: Net, recorded: Recorded | None) -> list[int]:
     message = layer.message
-    if shapes := message.child("dummy_data_param").children("shape"):
-        return [1, *shapes[0].integers("dim")[1:]]
     transform, memory = message.child("transform_param"), message.child("memory_data_param")
     crop = _transform(layer).crop_size
     size = (recorded and recorded.resize) or (
@@ -63,7 +87,7 @@ def _data_shape(layer: Layer, net: Net, recorded: Recorded | None) -> list[int]:
     height, width = transform.integer("crop_h", crop), transform.integer("crop_w", crop)
     grey = transform.flag("force_gray", False)
     grey |= not message.child("image_data_param").flag("is_color", True)
-    channels = memory.integer("channels", 0) or _trained_channels(layer.tops[0], net)
+    channels = memory.integer("channels", 0) or _trained_channels(top, net)
     if not channels and recorded and recorded.mean_image is not None:
         channels = len(recorded.mean_image)
     return [1, channels or (1 if grey else 3), height or size[0], width or size[1]]
@@ -84,6 +108,14 @@ def _trained_channels(top: str, net: Net) -> int:
 
 def _transform(layer: Layer) -> Transform:
     """From transform_param or, in older nets, from the data layer's own parameters."""
+    for item in layer.message.child("transform_param").fields:
+        if item.name not in _TRANSFORM_FIELDS:
+            raise InputError(
+                layer.source,
+                f"has the unknown field {item.name} on line {item.line}, which may change its"
+                " pictures",
+                "remove it, and state any mean or scale that it sets with inMean and inScale",
+            )
     for block in map(layer.message.child, ("transform_param", *_DATA_PARAMETERS)):
         found = Transform(
             block.number("scale", 1),
@@ -96,9 +128,10 @@ def _transform(layer: Layer) -> Transform:
     return Transform()
 
 
-def recorded_preprocessing(net: Net, prototxt: Path, mean_file: Path | None) -> Recorded | None:
-    """The prototxt's own record, or else the one that training left in the caffemodel."""
-    data = next((layer for layer in net.layers if layer.is_data), None)
+def recorded_preprocessing(
+    data: Layer | None, net: Net, prototxt: Path, mean_file: Path | None
+) -> Recorded | None:
+    """The data layer's own record, or else the one that training left in the caffemodel."""
     transform, origin, resize = _transform(data) if data else Transform(), str(prototxt), None
     if data:
         images = data.message.child("image_data_param")

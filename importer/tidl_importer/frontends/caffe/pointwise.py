@@ -1,6 +1,5 @@
 """Caffe's layers that work value by value, and InnerProduct."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +9,6 @@ from tidl_importer.frontends.model import make_node
 from tidl_importer.ir import host_functions, ops
 from tidl_importer.ir.base import as_map, floats
 from tidl_importer.ir.graph import Node
-from tidl_proto.errors import InputError
-from tidl_sim.fixed import Array
 
 
 def inner_product(c: Context) -> Node:
@@ -32,6 +29,13 @@ def relu(c: Context) -> Node:
     return c.add(ops.Affine.of(c.x.channels, slopes=slope) if slope else ops.Clip())
 
 
+def relu6(c: Context) -> Node:
+    for block in ("relu_param", "relu6_param"):  # forks differ in which they read
+        if c.parameters(block).number("negative_slope", 0):
+            raise c.refuse("has a negative_slope, which the device's ReLU6 lacks")
+    return c.add(ops.Clip(0, 6))
+
+
 def prelu(c: Context) -> Node:
     shared = c.parameters("prelu_param").flag("channel_shared", False)
     (slopes,) = c.blobs((1 if shared else c.x.channels,))
@@ -40,7 +44,7 @@ def prelu(c: Context) -> Node:
 
 def clip(c: Context) -> Node:
     p = c.parameters("clip_param")
-    return c.add(ops.Clip(p.number("min", -np.inf), p.number("max", np.inf)))
+    return c.add(ops.Clip(p.limit("min", -np.inf), p.limit("max", np.inf)))
 
 
 def power(c: Context) -> Node:
@@ -52,53 +56,19 @@ def power(c: Context) -> Node:
     return c.add(ops.HostOnly(what, c.x.shape, lambda x: (x * scale + shift) ** exponent))
 
 
-def batch_norm(c: Context) -> Node:
-    written = c.layer.message.child("batch_norm_param")
-    has_fillers = written.has("scale_filler") or written.has("bias_filler")
-    p, channels = c.parameters("batch_norm_param"), (c.x.channels,)
-    p.skip("moving_average_fraction")
-    epsilon, stored = p.number("eps", 1e-5), c.net.blobs(c.layer)
-    if not p.flag("use_global_stats", True):
-        if not c.net.is_for_training:
-            raise c.refuse(
-                "normalises by each batch's own statistics (use_global_stats: false)",
-                "if that was only for training, remove the line",
-            )
-        _warn(c, "use_global_stats: false is for training; the stored statistics are used")
-    scale: Array | float = 1.0
-    shift: Array | float = 0.0
-    if p.flag("scale_bias", False) or has_fillers or len(stored) == 5:
-        # NVCaffe and caffe-jacinto, which never use the factor.
-        epsilon = max(epsilon, 1e-5)
-        if len(stored) == 5 and stored[4].size == 1 != stored[2].size:
-            scale, shift, mean, variance, _ = c.blobs(*[channels] * 4, (1,))
-        else:
-            mean, variance, _, scale, shift = c.blobs(channels, channels, (1,), channels, channels)
-    else:
-        mean, variance, (factor,) = c.blobs(channels, channels, (1,))
-        # A factor of 0 beside real statistics is NVCaffe's, which stores them undivided.
-        mean, variance = (
-            np.divide(blob, factor or 1, dtype=np.float64) for blob in (mean, variance)
-        )
-    if c.net.weights is None:
-        mean, variance, scale = np.full(channels, 0.5), np.ones(channels), 1.0
-    if not mean.any() and not variance.any():
-        _warn(c, "its mean and variance are all zero, so it looks untrained")
-    if (variance + epsilon <= 0).any():
-        raise InputError(c.layer.source, "has a variance that is not positive", "train it again")
-    gain = scale / np.sqrt(variance.astype(np.float64) + epsilon)
-    op = ops.Affine.of(c.x.channels, gain, shift - mean * gain)
-    return c.add(replace(op, statistics=(mean, variance)))
-
-
 def scale_or_bias(c: Context) -> Node:
     scaling = c.layer.kind == "scale"
     filler = c.layer.message.child(f"{c.layer.kind}_param").child("filler")
     constant = filler.has("value") and filler.text("type", "constant") == "constant"
     p, x = c.parameters(f"{c.layer.kind}_param"), c.inputs[0]
-    first, count = p.integer("axis", 1) % (len(x.shape) + 1), p.integer("num_axes", 1)
+    rank, first, count = len(x.shape) + 1, p.integer("axis", 1), p.integer("num_axes", 1)
+    if count != 0 and not -rank <= first < rank:
+        raise c.refuse(f"names axis {first} of a {rank}-axis tensor")
+    first %= rank
     biased = scaling and p.flag("bias_term", False)
-    if len(c.inputs) == 2 and not biased:
+    if len(c.inputs) > 2 or (len(c.inputs) == 2 and biased):
+        raise c.refuse("has more than two bottoms, or a bias_term as well as a second bottom")
+    if len(c.inputs) == 2:
         return _with_second_input(c, scaling, first)
     covered = (1, *x.shape)[first:] if count < 0 else (1, *x.shape)[first : first + count]
     layout = (*[1] * first, *covered, *[1] * (len(x.shape) + 1 - first - len(covered)))
@@ -139,6 +109,11 @@ def dropout(c: Context) -> Node:
     p = c.parameters("dropout_param")
     ratio = p.number("dropout_ratio", 0.5)
     p.skip("random_seed")
+    if c.layer.acts_as_in_training and ratio:
+        raise c.refuse(
+            "drops values at random (phase: TRAIN)",
+            "if that was only for training, remove the line",
+        )
     # Faster R-CNN's fork can scale at test time instead of while training.
     return c.x if p.flag("scale_train", True) else c.add(ops.Affine.of(c.x.channels, 1 - ratio))
 
@@ -173,7 +148,3 @@ def normalize(c: Context) -> Node:
 def unary(c: Context) -> Node:
     c.parameters(f"{c.layer.kind}_param")
     return c.add(ops.HostOnly(c.layer.kind, c.x.shape, host_functions.UNARY[c.layer.kind]))
-
-
-def _warn(c: Context, text: str) -> None:
-    c.net.warnings.append(f"{c.layer.source}: {text}")

@@ -1,15 +1,18 @@
 """SSD's PriorBox and DetectionOutput."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tidl_importer.frontends.caffe.context import Context, Priors
+from tidl_importer.frontends.model import make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
-from tidl_importer.ir.graph import Node
+from tidl_importer.ir.graph import Node, Source
 from tidl_proto.priors import PriorHead
-from tidl_sim.ssd import CodeType, Decoder
+from tidl_sim.fixed import Array
+from tidl_sim.ssd import CodeType, Decoder, prior_boxes
 
 
 def prior_box(c: Context) -> Priors:
@@ -41,14 +44,27 @@ def prior_box(c: Context) -> Priors:
         sizes += [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios[1:]]
     offset = p.number("offset", 0.5)
     head = PriorHead((columns, rows), image, steps, offset, tuple(variances * 4)[:4], tuple(sizes))
-    return Priors((head,), p.flag("clip", False))
+    return Priors((head,), p.flag("clip", False), c.inputs[1])
 
 
 def concat_priors(c: Context) -> Priors:
     axis = c.parameters("concat_param").integer("axis", 1)
     if c.inputs or axis not in (2, -1) or len({priors.clip for priors in c.priors}) > 1:
         raise c.refuse("must join only PriorBox outputs, along axis 2, all with the same clip")
-    return Priors(tuple(head for priors in c.priors for head in priors.heads), c.priors[0].clip)
+    return replace(c.priors[0], heads=tuple(head for priors in c.priors for head in priors.heads))
+
+
+def priors_as_output(source: Source, priors: Priors) -> Node:
+    """Prior boxes that no layer reads: one row of corners, and one of variances."""
+    count = sum(head.count for head in priors.heads)
+
+    def values(image: Array) -> Array:
+        return np.tile(
+            np.reshape(prior_boxes(priors.heads, priors.clip), (2, -1)), (len(image), 1, 1)
+        )
+
+    op = ops.HostOnly("an output of prior boxes", (2, 4 * count), values)
+    return make_node(source, op, priors.image)
 
 
 def detection_output(c: Context) -> Node:

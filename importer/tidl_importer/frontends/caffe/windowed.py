@@ -86,9 +86,17 @@ def pooling(c: Context) -> Node:
         return c.add(ops.GlobalPool(method == "AVE"))
     window, size = _window(c, p), as_map(c.x.shape)[1:]
     pads = (window.before, window.after)
-    return c.add(
-        ops.Pool(window.rounded_up(size) if all(rounds_up) else window, method == "AVE", pads)
-    )
+    if all(rounds_up):
+        # Caffe drops a last window that starts past the map only if the layer has padding.
+        kept = replace(window, after=pair(np.subtract(window.stride, 1))).output(size)
+        window = window.rounded_up(size)
+        if not any(window.before) and kept != window.output(size):
+            raise c.refuse(
+                "has a last window that lies wholly outside its input, and Caffe fills that row"
+                " or column with -3.4e38, NaN or 0",
+                "add round_mode: FLOOR to drop it",
+            )
+    return c.add(ops.Pool(window, method == "AVE", pads))
 
 
 def upsample(c: Context) -> Node:
@@ -104,6 +112,8 @@ def interp(c: Context) -> Node:
     p, size = c.parameters("interp_param"), np.array(as_map(c.inputs[0].shape)[1:])
     if p.integer("pad_beg", 0) or p.integer("pad_end", 0):
         raise c.refuse("crops before it interpolates")
+    if (p.has("zoom_factor") or p.has("shrink_factor")) and (p.has("height") or p.has("width")):
+        raise c.refuse("has both a factor and a size", "keep one")
     output = (size - 1) // max(p.integer("shrink_factor", 1), 1) * p.integer("zoom_factor", 1) + 1
     output = np.array([p.integer("height", int(output[0])), p.integer("width", int(output[1]))])
     counts = pair(as_map(c.inputs[1].shape)[1:] if c.inputs[1:] else output)
