@@ -6,6 +6,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
+from tidl_importer.quantise.content import Content, distinct_content
 from tidl_importer.quantise.fit import Fitter, Quantised
 from tidl_importer.quantise.mixing import choose_mixings, mixed
 from tidl_importer.quantise.plan import Plan, Planner
@@ -29,11 +30,13 @@ def quantise(
 ) -> Quantised:
     with parallel.single_threaded_blas():
         graph = lowered.graph
-        mixings = choose_mixings(graph, read, frames, progress) if Step.MIXING in steps else {}
+        content, mixings = distinct_content(graph, read, frames, progress), {}
+        if Step.MIXING in steps:
+            mixings = choose_mixings(graph, content.read, len(content.scenes), progress)
         stored = lowered.on(mixed(graph, mixings)) if mixings else lowered
         if [node.signed for node in stored.index] != [node.signed for node in lowered.index]:
             mixings, stored = {}, lowered
-        result = _fitted(stored, read, frames, steps, bits, progress)
+        result = _fitted(stored, content, steps, bits, progress)
     result.encodings = {
         node: replace(result.encodings[twin], mixing=mixings.get(node))
         for node, twin in zip(lowered.index, stored.index, strict=True)
@@ -42,9 +45,10 @@ def quantise(
 
 
 def _fitted(
-    lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
+    lowered: Lowered, content: Content, steps: Steps, bits: int, progress: Progress
 ) -> Quantised:
-    statistics = observe(lowered.graph, read, frames, progress)
+    read = content.read
+    statistics = observe(lowered.graph, read, len(content.scenes), progress, len(content.spare))
     found = sensitivity(lowered.graph, statistics, read)
     split, skipped = statistics.split, []
     if len(split.held_out) > 1:
@@ -55,7 +59,8 @@ def _fitted(
     with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
         fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
         result = fitter.run(read, advance)
-    result.skipped, result.fitted = skipped, sorted(split.studied)
+    result.skipped = skipped
+    result.fitted = sorted(content.scenes[frame] for frame in split.studied)
     return result
 
 

@@ -43,6 +43,9 @@ def extent(seen: Observed, offset: Array) -> Extent:
     widen = margin(seen.frames)
     sides = np.concatenate([seen.highs, seen.lows] if seen.node.signed else [seen.highs])
     peaks = np.abs(seen.activated(sides) - offset) * widen
+    if len(seen.spare):
+        spare = np.abs(seen.activated(seen.spare if seen.node.signed else seen.spare[:1]) - offset)
+        peaks = np.concatenate([peaks, spare.max(axis=0, keepdims=True)])
     likely = seen.mean + _LIKELY_DEVIATIONS * np.outer([1, -1], seen.deviation)
     if seen.frames >= _FEW_FRAMES:
         likely = np.maximum(likely, seen.lows[0])
@@ -60,7 +63,8 @@ def extent(seen: Observed, offset: Array) -> Extent:
 def needs_relu6(seen: Observed) -> Array:
     """The channels that go past 6 so often that letting them would cost more than rounding."""
     excess = np.square((seen.tails - 6).clip(0)).sum(axis=0) / seen.row_count
-    doubt = (seen.highs[0] * margin(seen.frames) > 6) & (seen.frames < _FEW_FRAMES)
+    highest = np.max([seen.highs[0] * margin(seen.frames), *seen.spare], axis=0)
+    doubt = (highest > 6) & (seen.frames < _FEW_FRAMES)
     return np.asarray(doubt | (excess > _WORTH_CLIPPING * (6 / 255) ** 2 / 12))
 
 

@@ -10,9 +10,15 @@ from tidl_importer.ir.graph import Graph, Node
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
+# A matrix with more zeros than this was pruned on purpose.
 _SPARSE_SHARE = 0.01
+# The limits that are tried, and the frames that they are tried on; more of either only take time.
 _GRID = 128
 _FRAMES = 256
+# How many times the largest logit of many samples a frame may still reach.
+_SURER = 1.25
+# Rounding logits to this moves a probability by about 3% of itself.
+_HARMLESS_STEP = 0.1
 
 
 class Window(NamedTuple):
@@ -66,9 +72,13 @@ def best_window(logits: Array) -> Window:
     low, high = (float(limits[i]) for i in np.unravel_index(error.argmin(), error.shape))
     # The fewer the frames, the nearer to all that was seen, with room on both sides.
     doubt, room = min(1, 4 / frames) ** 2, 0.5 * width * frames**-1.5
-    return Window(
-        low + min(lowest - low, 0) * doubt - room, high + max(highest - high, 0) * doubt + room
-    )
+    low += min(lowest - low, 0) * doubt - room
+    high += max(highest - high, 0) * doubt + room
+    # Frames may be surer than any sample. Clipping their best two makes a tie, which is far worse
+    # than a coarser step, so the window grows upward for as long as its step stays harmless.
+    mean, scarcity = float(logits.mean()), frames**-0.5
+    surest = mean + (highest - mean) * (_SURER + 2 * scarcity)
+    return Window(low, max(high, min(surest, low + 255 * _HARMLESS_STEP * (1 + scarcity))))
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -1,7 +1,7 @@
 """What the float graph does on the samples, gathered in bounded memory."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,17 @@ _ROWS = (4096, 16384)
 _TAIL_ROWS = 96
 
 
+def spread(total: int, most: int) -> list[int]:
+    """Up to `most` indexes, evenly spaced."""
+    count = min(total, most)
+    return [index * total // count for index in range(count)]
+
+
+def studied_count(largest_tensor: int) -> int:
+    worthwhile = int(np.clip(_CHEAP_BYTES // largest_tensor, *_STUDIED_FRAMES))
+    return min(max(_STUDIED_BYTES // largest_tensor, 8), worthwhile)
+
+
 @dataclass(frozen=True)
 class Split:
     """The frames that layers are fitted on. All the others count toward the ranges."""
@@ -39,9 +50,7 @@ class Split:
 
     @classmethod
     def of(cls, total: int, largest_tensor: int) -> "Split":
-        worthwhile = int(np.clip(_CHEAP_BYTES // largest_tensor, *_STUDIED_FRAMES))
-        count = min(total, max(_STUDIED_BYTES // largest_tensor, 8), worthwhile)
-        studied = [index * total // count for index in range(count)]
+        studied = spread(total, studied_count(largest_tensor))
         return cls(total, [f for i, f in enumerate(studied) if i % 4 != 3], studied[3::4])
 
     @property
@@ -61,7 +70,10 @@ class Observed:
     # leaving out what a ReLU after a sum takes away.
     highs: Array
     lows: Array
+    # How many distinct frames those come from.
     frames: int
+    # Each channel's highest and lowest value on the spare frames. It has no rows if there are none.
+    spare: Array
 
     @cached_property
     def mean(self) -> Array:
@@ -125,8 +137,8 @@ class Observed:
 @dataclass
 class Statistics:
     split: Split
-    everything: dict[Node, Observed] = field(default_factory=dict)
-    without_held_out: dict[Node, Observed] = field(default_factory=dict)
+    everything: dict[Node, Observed]
+    without_held_out: dict[Node, Observed]
 
 
 def is_rounded(node: Node) -> bool:
@@ -147,7 +159,10 @@ def is_rectified_addend(node: Node, graph: Graph) -> bool:
     return summed and not others and node.signed and not user.signed
 
 
-def observe(graph: Graph, read: FrameReader, total: int, progress: Progress) -> Statistics:
+def observe(
+    graph: Graph, read: FrameReader, total: int, progress: Progress, spare: int = 0
+) -> Statistics:
+    """The first `total` frames are distinct, and the `spare` ones after them are not counted."""
     split = Split.of(total, max(node.size for node in graph.nodes))
     nodes = [node for node in graph.nodes if is_rounded(node) or isinstance(node.op, ops.Input)]
     slot = {frame: index for index, frame in enumerate(split.studied)}
@@ -179,28 +194,38 @@ def observe(graph: Graph, read: FrameReader, total: int, progress: Progress) -> 
         return found
 
     size = parallel.batch_size(max(node.size for node in graph.nodes))
-    others = [frame for frame in range(total) if frame not in slot]
-    kept = {node: np.empty((2, 0, node.channels), np.float32) for node in nodes}
-    result = Statistics(split)
-    with progress("Running the float model", total) as advance:
-        for groups, into in (
-            ([split.fitting, others], result.without_held_out),
-            ([split.held_out], result.everything),
-        ):
-            batches = [batch for group in groups for batch in parallel.in_batches(group, size)]
-            for batch, found in zip(batches, parallel.ordered_map(extremes, batches), strict=True):
-                for node in nodes:
-                    kept[node] = np.concatenate([kept[node], found[node]], axis=1)
-                    if kept[node].shape[1] > 2 * KEPT_EXTREMES:
-                        kept[node] = _largest(kept[node])
-                advance(len(batch))
-            frames = total if into is result.everything else total - len(split.held_out)
-            studied = len(slot) if into is result.everything else len(split.fitting)
+    none = {node: np.empty((2, 0, node.channels), np.float32) for node in nodes}
+
+    def gather(kept: dict[Node, Array], *groups: Sequence[int]) -> dict[Node, Array]:
+        """For each node, the highs and the negated lows of the frames that go farthest."""
+        kept = dict(kept)
+        batches = [batch for group in groups for batch in parallel.in_batches(group, size)]
+        for batch, found in zip(batches, parallel.ordered_map(extremes, batches), strict=True):
             for node in nodes:
-                highs, negated = _largest(_finite(node, kept[node])).astype(np.float64)
-                known = places[node][:studied], rows[node][:studied]
-                into[node] = Observed(node, *known, highs, -negated, frames)
-    return result
+                kept[node] = np.concatenate([kept[node], _finite(node, found[node])], axis=1)
+                if kept[node].shape[1] > 2 * KEPT_EXTREMES:
+                    kept[node] = _largest(kept[node])
+            advance(len(batch))
+        return {node: _largest(values) for node, values in kept.items()}
+
+    def observed(kept: dict[Node, Array], studied: int, frames: int) -> dict[Node, Observed]:
+        result = {}
+        for node in nodes:
+            highs, negated = kept[node].astype(np.float64)
+            known = places[node][:studied], rows[node][:studied]
+            bounds = np.concatenate([of_spare[node][0, :1], -of_spare[node][1, :1]])
+            result[node] = Observed(node, *known, highs, -negated, frames, bounds)
+        return result
+
+    with progress("Running the float model", total + spare) as advance:
+        of_spare = gather(none, range(total, total + spare))
+        of_fitting = gather(none, split.fitting, [x for x in range(total) if x not in slot])
+        of_all = gather(of_fitting, split.held_out)
+    return Statistics(
+        split,
+        observed(of_all, len(slot), total),
+        observed(of_fitting, len(split.fitting), total - len(split.held_out)),
+    )
 
 
 def _largest(extremes: Array) -> Array:
