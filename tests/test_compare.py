@@ -13,6 +13,7 @@ from tidl_importer import Machine, compare, evaluate, import_model, simulate
 from tidl_importer.analysis.findings import Fault
 from tidl_importer.samples.listing import list_samples
 from tidl_proto.net import encode_net
+from tidl_sim.assumptions import assumptions_of
 from tidl_sim.ranges import GivenRanges
 
 SHAPE = (3, 12, 12)
@@ -94,7 +95,8 @@ def test_a_corruption_is_named_and_stands_apart_from_its_victims(config, tidl, l
     result = compare(config, board)
     assert result.first_difference == NAMES[layer]
     assert [row.name for row in result.rows if row.alone_sqnr_db < 99] == [NAMES[layer]]
-    assert (Fault.ASSUMED in faults(result)) == (NAMES[layer] in ("sum", "pool"))
+    assumed = {i for records in assumptions_of(machine.net).values() for i in records}
+    assert (Fault.ASSUMED in faults(result)) == (layer in assumed)
     ran = tidl("compare", clean, board)
     assert (ran.status, f'differs is "tensor {layer}"' in ran.out) == (1, True)
 
@@ -153,7 +155,10 @@ def test_binaries_built_for_another_input(config, keys, fault):
 
 def test_ranges_from_unrepresentative_samples(config):
     (pictures(16, SHAPE) // 16).tofile("dark.y")
-    import_model(config, {"sampleInData": "dark.y"})
+    dark = import_model(config, {"sampleInData": "dark.y", "quantMethod": "ti"})
+    for role, name in (("net", "net.bin"), ("params", "params.bin")):
+        dark.files[role].replace(name)
+    Path("net.tidl.json").unlink()
     for result in (compare(config), compare(config, board_run(pictures(1, SHAPE)))):
         assert not result.ok
         assert faults(result) == [Fault.SAMPLES]

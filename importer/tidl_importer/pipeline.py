@@ -1,10 +1,11 @@
 """The whole import: config, model, samples, binaries, proof."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from tidl_importer.analysis.cautions import cautions, inexact_rewrites
-from tidl_importer.analysis.measure import Measurement, measure, measured_frames
+from tidl_importer.analysis.measure import measure
 from tidl_importer.analysis.pairing import Pairing
 from tidl_importer.describing import manifest_of
 from tidl_importer.frontends import ModelType
@@ -22,7 +23,6 @@ from tidl_proto.config import Overrides
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
 from tidl_sim.machine import Machine
-from tidl_sim.parallel import in_batches
 
 
 @dataclass
@@ -43,8 +43,10 @@ def import_model(
     destination.check(inputs)
     with open_samples(settings, prepared.model, entries, prepared.contracts, progress) as samples:
         built = build(prepared, samples, destination, progress)
-        measurement = verify(built.pairing, samples, progress)
+        fitted = built.quantised.fitted
+        measurement = measure(built.pairing, samples, fitted, progress)
         if not measurement.matches:
+            measurement = measure(built.pairing, samples, fitted, progress, detailed=True)
             destination = destination.rejected()
         files = write_import(destination, built.binaries, built.pairing, samples, inputs, progress)
         warnings = prepared.warnings + samples.warnings + cautions(measurement)
@@ -62,6 +64,15 @@ def prepare_with_samples(settings: Settings, progress: Progress) -> tuple[Prepar
         prepared = prepare(settings, entries)
         _ = prepared.lowered
     return prepared, entries
+
+
+def samples_line(samples: FrameStore) -> str:
+    """A setting that stands for the frames themselves, wherever their files are."""
+    frames = hashlib.sha256()
+    for index in range(len(samples)):
+        for data in samples.data([index]):
+            frames.update(data.tobytes())
+    return f"sampleInData = {frames.hexdigest()}"
 
 
 def input_files(prepared: Prepared, entries: list[Entry]) -> list[Path]:
@@ -86,13 +97,5 @@ def build(
     binaries = encode_net(quantised.net), encode_params(quantised.params, quantised.net)
     machine = Machine.from_bytes(*binaries, destination.binaries)
     manifest = manifest_of(prepared, quantised, machine, binaries, destination.binaries)
+    manifest.settings.append(samples_line(samples))
     return Built(quantised, binaries, Pairing(prepared, machine, manifest))
-
-
-def verify(
-    pairing: Pairing, samples: FrameStore, progress: Progress, detailed: bool = False
-) -> Measurement:
-    frames = measured_frames(pairing, len(samples))
-    batches = map(samples.batch, in_batches(frames, pairing.machine.batch_size))
-    with progress("Comparing with the float model", len(frames)) as advance:
-        return measure(pairing, batches, detailed, advance)

@@ -44,16 +44,19 @@ class ImportResult:
         return {layer.link.index: layer.accumulated.sqnr for layer in layers}
 
     def to_json(self) -> dict[str, Any]:
-        bad, errors, view = self.measurement.first_bad, self.errors(), self.view.to_json()
+        bad, errors, view = self.measurement.cause, self.errors(), self.view.to_json()
         for layer in view["layers"]:
             layer["sqnr_db"] = errors.get(layer["index"])
         return {
             "ok": self.ok,
             "first_bad_layer": bad and bad.link.name,
+            "failures": [failure._asdict() for failure in self.measurement.failures],
             "files": {role: str(path) for role, path in self.files.items()},
             "frames": self.frames,
             "frames_compared": self.measurement.frames,
+            "frames_unseen": self.measurement.unseen_frames,
             "agreement": {score.name: score.figures() for score in self.measurement.scores},
+            "agreement_unseen": {s.name: s.figures() for s in self.measurement.unseen_scores},
             "inputs": [asdict(info) for info in self.manifest.inputs],
             "outputs": [asdict(info) for info in self.manifest.outputs],
             "rewrites": rewrites_json(self.prepared),

@@ -1,14 +1,12 @@
 """What an import should tell the user even when it passes."""
 
-from tidl_importer.analysis.measure import DOUBTFUL_DB, Measurement
-from tidl_importer.analysis.scores import Classes
+from tidl_importer.analysis.measure import Measurement
+from tidl_importer.analysis.scores import DOUBTFUL_DB, Values
 from tidl_importer.analysis.tally import Difference
-from tidl_importer.ir import ops
 from tidl_importer.preparation import Prepared, some_of
 from tidl_importer.quantise.ties import is_head
 from tidl_importer.samples.store import FrameStore
 
-_IMPLAUSIBLE_LOGITS = 500
 _INEXACT_FRAMES = 8
 
 
@@ -19,18 +17,12 @@ def cautions(measurement: Measurement) -> list[str]:
         found.append(
             f"dead (zero) on every frame compared, so the range is a guess: {some_of(dead)}"
         )
-    for score in measurement.scores:
-        softmax = isinstance(score.node.op, ops.Softmax)
-        if isinstance(score, Classes) and softmax and score.widest_logits > _IMPLAUSIBLE_LOGITS:
+    for score in measurement.scores if measurement.matches else []:
+        if isinstance(score, Values) and score.sqnr < DOUBTFUL_DB:
             found.append(
-                f"the float model's logits span {score.widest_logits:,.0f}, which usually means a"
-                " missing scale; if it was trained on pixels scaled to 0..1, set inScale = 1/255"
+                f"{score.name} is only {score.sqnr:.1f} dB above its error; `tidl compare` shows"
+                " where that arises, and `tidl evaluate` what it costs"
             )
-    if measurement.matches and measurement.quality < DOUBTFUL_DB:
-        found.append(
-            f"the output is only {measurement.quality:.1f} dB above its error; `tidl compare` shows"
-            " where that arises, and `tidl evaluate` what it costs"
-        )
     return found
 
 

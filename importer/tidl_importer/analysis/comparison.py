@@ -3,13 +3,17 @@
 from pathlib import Path
 
 from tidl_importer.analysis.cautions import cautions
-from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges, first_wrong
+from tidl_importer.analysis.diagnose_net import (
+    diagnose_contract,
+    diagnose_failures,
+    diagnose_ranges,
+    first_wrong,
+)
 from tidl_importer.analysis.dumps import compare_folders
 from tidl_importer.analysis.findings import Comparison, Row
-from tidl_importer.analysis.measure import Measurement
+from tidl_importer.analysis.measure import Measurement, measure
 from tidl_importer.analysis.subject import Subject, open_subject
 from tidl_importer.analysis.traces import TraceComparison
-from tidl_importer.pipeline import verify
 from tidl_importer.progress import Progress, silent
 from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
@@ -30,20 +34,25 @@ def compare(
     with open_subject(source, overrides, progress) as subject:
         if traces is not None:
             return TraceComparison(subject, Path(traces)).compare()
-        return with_float(
-            subject, verify(subject.pairing, subject.samples, progress, detailed=True)
-        )
+        return with_float(subject, measure_subject(subject, progress))
+
+
+def measure_subject(subject: Subject, progress: Progress) -> Measurement:
+    return measure(subject.pairing, subject.samples, subject.fitted, progress, detailed=True)
 
 
 def with_float(subject: Subject, measurement: Measurement) -> Comparison:
     rows = [
-        Row(x.link.tensor.data_id, x.link.name).fill(x.accumulated, x.usage, x.alone)
+        Row(x.link.tensor.data_id, x.link.name, x.link.index).fill(x.accumulated, x.usage, x.alone)
         for x in measurement.layers.values()
     ]
+    own_samples = subject.calibrated_on_samples
     findings = list(diagnose_contract(subject.pairing))
-    first = rows[0].name if findings else first_wrong(measurement)
-    findings += diagnose_ranges(measurement)
+    first = rows[0].name if findings else first_wrong(measurement, own_samples)
+    if not own_samples:
+        findings += diagnose_ranges(measurement)
+    findings = findings or list(diagnose_failures(measurement))
     notes = [*subject.notes, *subject.pairing.prepared.warnings, *subject.samples.warnings]
     notes += cautions(measurement)
-    title = f"The simulator against the float model, on {measurement.frames} sample frame(s)"
+    title = f"The simulator against the float model, on {measurement.describe_frames()}"
     return Comparison(title, rows, first, findings, measurement.scores, notes)

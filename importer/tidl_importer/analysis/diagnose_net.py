@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidl_importer.analysis.findings import Fault, Finding
-from tidl_importer.analysis.measure import DOUBTFUL_DB, FAILING_DB, Measurement
+from tidl_importer.analysis.measure import Measurement
 from tidl_importer.analysis.pairing import Pairing
+from tidl_importer.analysis.scores import DOUBTFUL_DB, FAILING_DB
 from tidl_importer.ir import ops
 from tidl_importer.preparation import some_of
 from tidl_importer.quantise.statistics import is_rounded
@@ -108,19 +109,50 @@ def _mean(contract: Contract) -> Finding:
     return Finding(Fault.MEAN, f"the net was not built for the model's mean of {means}", _AGAIN)
 
 
-def first_wrong(measurement: Measurement) -> str | None:
-    """The first layer with a gross error: one that reaches an output, or one made by its range."""
-    ruined = (
+def first_wrong(measurement: Measurement, own_samples: bool) -> str | None:
+    """The layer to blame or, with none, the first output that is not right.
+
+    A range that was set on other frames is wrong even if these frames' outputs survive it.
+    """
+    ruined = [
         layer
         for node, layer in measurement.layers.items()
         if is_rounded(node)
+        and not own_samples
         and layer.alone.reference_energy
         and layer.alone.sqnr < FAILING_DB
         and (layer.usage.saturation > _SATURATED or layer.usage.range_used < _UNUSED)
+    ]
+    if layers := list(filter(None, [measurement.cause, *ruined])):
+        return min(layers, key=lambda layer: layer.link.index).link.name
+    return next((failure.output for failure in measurement.failures), None)
+
+
+def diagnose_failures(measurement: Measurement) -> Iterator[Finding]:
+    """Why outputs are not right, for a net whose input and ranges are not at fault."""
+    failures = measurement.failures
+    for failure in failures:
+        if failure.remedy:
+            yield Finding(Fault.OUTPUT, f"{failure.output} {failure.cause}", failure.remedy)
+    if all(failure.remedy for failure in failures):
+        return
+    if layer := measurement.cause:
+        cause = (
+            f"{layer.link.name} is only {layer.alone.sqnr:.1f} dB above the error that it adds"
+            f" itself, with {layer.usage.saturation:.1%} of its values at the limit of its range"
+        )
+        remedy = "end the net before it with outDataNamesList, and compute the rest on the host"
+        yield Finding(Fault.LAYER, cause, remedy)
+        return
+    layers = [x for n, x in measurement.layers.items() if is_rounded(n) and x.alone.count]
+    worst = sorted(layers, key=lambda layer: layer.alone.sqnr)[:3]
+    named = ", ".join(f"{layer.link.name} ({layer.alone.sqnr:.1f} dB)" for layer in worst)
+    yield Finding(
+        Fault.BUILD_UP,
+        f"no layer adds a gross error by itself; those that add most are {named}",
+        "check the mean, scale and colour order, and give 50 or more varied samples; or end the"
+        " net earlier with outDataNamesList",
     )
-    layers = filter(None, [measurement.first_bad, next(ruined, None)])
-    first = min(layers, key=lambda layer: layer.link.index, default=None)
-    return first.link.name if first else None
 
 
 def diagnose_ranges(measurement: Measurement) -> Iterator[Finding]:

@@ -1,14 +1,14 @@
 """Scoring the float model and the binaries on a data set."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tidl_importer.analysis.measure import Compared, compare_batch
 from tidl_importer.analysis.pairing import Pairing
-from tidl_importer.analysis.scores import Classes, Score, scores_for
+from tidl_importer.analysis.scores import Labels, Score, score_for
 from tidl_importer.analysis.subject import open_subject
-from tidl_importer.ir.graph import Node
 from tidl_importer.progress import Advance, Progress, silent
 from tidl_importer.samples.labels import read_labels, with_folder_labels
 from tidl_importer.samples.listing import list_samples
@@ -16,7 +16,6 @@ from tidl_importer.samples.reading import Batch, Frame, Reader
 from tidl_importer.samples.texture import is_blank
 from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
-from tidl_sim.fixed import Array, Tensor
 from tidl_sim.machine import Run
 from tidl_sim.ranges import FROZEN, History
 
@@ -64,8 +63,9 @@ def evaluate(
             f"holds {len(known):,} labels for {total:,} frames",
             "give one for each frame, and no other column",
         )
-    scores = scores_for(pairing)
-    classes = [score.node.size for score in scores if isinstance(score, Classes)]
+    outputs = pairing.prepared.legal.outputs
+    scores = [score_for(output, varied=total != 1) for output in outputs]
+    classes = [out.node.size for out in outputs if out.node.size == out.node.channels > 1]
     if data.is_dir() and known is None and classes:
         entries = with_folder_labels(data, entries, max(classes), notes)
     frames = _labelled(
@@ -87,20 +87,15 @@ def score_batches(
     cores: int,
     advance: Advance,
 ) -> int:
-    needed = {node for score in scores for node in score.needs}
-    kept = {pairing.links[node].tensor.data_id for node in needed | {s.node for s in scores}}
+    def compare(batch: Batch, run: Run) -> tuple[Compared, Labels]:
+        return compare_batch(pairing, batch, run.tensors), batch.labels
 
-    def in_float(
-        batch: Batch, run: Run
-    ) -> tuple[Mapping[int, Tensor], Mapping[Node, Array], list[int | None]]:
-        return {i: run.tensors[i] for i in kept}, pairing.references(batch, needed), batch.labels
-
-    frames = 0
-    for results in pairing.machine.map(in_float, batches, pairing.device_inputs, history, cores):
-        for score in scores:
-            score.add(*results)
-        frames += len(results[2])
-        advance(len(results[2]))
+    frames, machine = 0, pairing.machine
+    for compared, labels in machine.map(compare, batches, pairing.device_inputs, history, cores):
+        for score, (own, truth) in zip(scores, compared.outputs, strict=True):
+            score.add(own, truth, labels)
+        frames += len(labels)
+        advance(len(labels))
     return frames
 
 

@@ -23,6 +23,8 @@ class Fault(StrEnum):
     ASSUMED = "assumed rule"
     OTHER_BINARIES = "other binaries"
     LAYER = "fault in one layer"
+    OUTPUT = "output does not fit a byte"
+    BUILD_UP = "errors that add up"
 
 
 class Finding(NamedTuple):
@@ -40,6 +42,8 @@ class Row:
 
     data_id: int
     name: str
+    # Its record, as the layer table numbers it.
+    index: int | None = None
     equal_share: float | None = None
     largest_difference: float | None = None
     sqnr_db: float | None = None
@@ -65,7 +69,7 @@ class Row:
 class Comparison:
     title: str
     rows: list[Row]
-    # The name of the first layer that differs.
+    # The first layer that differs or, where none is to blame, the output that does.
     first_difference: str | None
     findings: list[Finding] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)

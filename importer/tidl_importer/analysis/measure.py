@@ -1,27 +1,35 @@
-"""The simulator against the float model, layer by layer."""
+"""The simulator against the float model: each output's score, and each layer's error."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.analysis.frames import Trial, choose_trials, trial_batches
 from tidl_importer.analysis.pairing import Link, Pairing
-from tidl_importer.analysis.scores import Classes, Score, scores_for
+from tidl_importer.analysis.scores import FAILING_DB, Failure, Score, score_for
 from tidl_importer.analysis.tally import Difference, Usage
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, ancestors
 from tidl_importer.ir.weighted import per_channel
-from tidl_importer.progress import Advance
+from tidl_importer.progress import Progress
+from tidl_importer.quantise.statistics import is_rounded
 from tidl_importer.quantise.ties import is_head
 from tidl_importer.samples.reading import Batch
+from tidl_importer.samples.store import FrameStore
 from tidl_sim.fixed import Array, Tensor
 from tidl_sim.machine import Run
 
-# Below the first, the error is a third of the signal; below the second, a tenth.
-FAILING_DB = 10.0
-DOUBTFUL_DB = 20.0
-_MEASURED_VALUES = 100 << 20
-_MEASURED_FRAMES = 256
+# Every layer is compared on as many frames as make this many values, which takes a second or two.
+_LAYER_VALUES = 100 << 20
+_MOST_FRAMES = 256
+# A vector gives one answer a frame, so it needs more frames than a map does.
+_LEAST_FRAMES_FOR_VECTORS, _LEAST_FRAMES_FOR_MAPS = 64, 8
+# Fewer samples than this do not show how much an output varies.
+_VARIED_SAMPLES = 8
+# A layer is a cause if the error that it adds is over about a sixth of its signal.
+_CAUSE_DB = 15.0
 
 
 @dataclass
@@ -37,104 +45,159 @@ class LayerError:
         return bool(self.accumulated.count)
 
 
+class Compared(NamedTuple):
+    """The results for one batch, which any thread may work out."""
+
+    # For each output, what the application receives and the float model's values.
+    outputs: list[tuple[Array, Array]]
+    layers: list[LayerError]
+
+
 @dataclass
 class Measurement:
     pairing: Pairing
     layers: dict[Node, LayerError]
+    # For each output: on every frame, and on those alone that no layer was fitted on.
     scores: list[Score]
-    frames: int = 0
+    unseen_scores: list[Score]
 
     @classmethod
-    def empty(cls, pairing: Pairing) -> "Measurement":
+    def empty(cls, pairing: Pairing, varied: bool = False) -> "Measurement":
         layers = {node: LayerError(link) for node, link in pairing.links.items()}
-        return cls(pairing, layers, scores_for(pairing))
+        outputs = pairing.prepared.legal.outputs
+        scores, unseen = ([score_for(output, varied) for output in outputs] for _ in range(2))
+        return cls(pairing, layers, scores, unseen)
 
-    def end_quality(self, node: Node) -> float:
-        """In dB. Logits are as good as the probabilities that they give, if those are better."""
-        classes = (
-            s for s in self.scores if isinstance(s, Classes) and s.logits is node is not s.node
-        )
-        own = self.layers[node].accumulated.varying_sqnr
-        return max([own, *(score.probabilities.varying_sqnr for score in classes)])
+    def add(self, compared: Compared, unseen: Sequence[bool]) -> None:
+        rows = np.flatnonzero(unseen)
+        for index, (own, truth) in enumerate(compared.outputs):
+            self.scores[index].add(own, truth, [])
+            if rows.size:
+                self.unseen_scores[index].add(own[rows], truth[rows], [])
+        for found in compared.layers:
+            layer = self.layers[found.link.node]
+            layer.accumulated.add(found.accumulated)
+            layer.alone.add(found.alone)
+            layer.usage.merge(found.usage)
 
     @property
-    def quality(self) -> float:
-        return min(map(self.end_quality, self.pairing.ends))
+    def frames(self) -> int:
+        return self.scores[0].frames
+
+    @property
+    def unseen_frames(self) -> int:
+        return self.unseen_scores[0].frames
+
+    def describe_frames(self) -> str:
+        return (
+            f"{self.frames:,} frames, {self.unseen_frames:,} of them not fitted on (other samples,"
+            " or shifted and mirrored ones)"
+        )
+
+    @property
+    def failures(self) -> list[Failure]:
+        found = []
+        outputs = self.pairing.prepared.legal.outputs
+        for output, score, unseen in zip(outputs, self.scores, self.unseen_scores, strict=True):
+            own = score.failures() or self._failures_before(output.node, output.name)
+            if not own and unseen.frames:
+                own = [f._replace(cause=f"{f.cause}, on new frames") for f in unseen.failures()]
+            found += own
+        return found
 
     @property
     def matches(self) -> bool:
-        return self.quality >= FAILING_DB
+        return not self.failures
 
     @property
-    def first_bad(self) -> LayerError | None:
-        """Of the layers that a failing output depends on, the first whose error is gross."""
-        failing = [node for node in self.pairing.ends if self.end_quality(node) < FAILING_DB]
-        causes = set(ancestors(failing))
-        layers = [x for node, x in self.layers.items() if node in causes and x.is_measured]
-        return next((x for x in layers if x.accumulated.varying_sqnr < FAILING_DB), None)
-
-    def differences(self, batch: Batch, tensors: Mapping[int, Tensor], detailed: bool) -> "_Found":
-        """The work for one batch, which any thread may do."""
-        wanted = {node for node in self.layers if node.equals or not isinstance(node.op, ops.Input)}
-        floats = self.pairing.references(batch, wanted | {n for s in self.scores for n in s.needs})
-        decoded: dict[Node, Array] = {}
-        found = {}
+    def cause(self) -> LayerError | None:
+        """The first layer that adds a gross error of its own on the way to a failing output."""
+        failing = {failure.output for failure in self.failures if not failure.remedy}
+        outputs = self.pairing.prepared.legal.outputs
+        before = set(ancestors(output.node for output in outputs if output.name in failing))
         for node, layer in self.layers.items():
-            link, tensor = layer.link, tensors[layer.link.tensor.data_id]
-            if isinstance(node.op, ops.Detection | ops.ArgMax):
-                continue
-            values, q = link.decode(tensors), int(tensor.q[0])
-            alone = Difference()
-            if detailed:
-                decoded[node] = values
-                if node.inputs and all(source in decoded for source in node.inputs):
-                    own = node.op.run(*(decoded[source] for source in node.inputs))
-                    alone = Difference.of(*link.comparable(values, own, q))
-            if node in floats:
-                step = _step(link, values, floats[node], q) if detailed else None
-                found[node] = Difference.of(*link.comparable(values, floats[node], q), step), alone
-        needed = {node: floats[node] for score in self.scores for node in score.needs}
-        return batch, tensors, needed, found
+            gross = layer.alone.reference_energy and layer.alone.sqnr < _CAUSE_DB
+            if node in before and is_rounded(node) and gross:
+                return layer
+        return None
 
-    def add(self, found: "_Found") -> None:
-        batch, tensors, floats, differences = found
-        self.frames += len(batch.labels)
-        for score in self.scores:
-            score.add(tensors, floats, batch.labels)
-        for node, layer in self.layers.items():
-            if not is_head(node):
-                layer.usage.add(
-                    tensors[layer.link.tensor.data_id].data, layer.link.encoding.floored
-                )
-            if node in differences:
-                layer.accumulated.add(differences[node][0])
-                layer.alone.add(differences[node][1])
-
-
-_Found = tuple[
-    Batch, Mapping[int, Tensor], dict[Node, Array], dict[Node, tuple[Difference, Difference]]
-]
-
-
-def measured_frames(pairing: Pairing, total: int) -> list[int]:
-    """As many frames as can be compared quickly, spread evenly."""
-    values = sum(node.size for node in pairing.prepared.original.nodes)
-    count = min(total, max(_MEASURED_VALUES // values, 4), _MEASURED_FRAMES)
-    return [index * total // count for index in range(count)]
+    def _failures_before(self, node: Node, name: str) -> list[Failure]:
+        """The frames may show no box or rare class, so what those come from is judged too."""
+        if not isinstance(node.op, ops.Detection | ops.ArgMax):
+            return []
+        sqnr = min(self.layers[source].accumulated.varying_sqnr for source in node.inputs)
+        if sqnr >= FAILING_DB:
+            return []
+        return [Failure(name, f"is made from values only {sqnr:.1f} dB above their error")]
 
 
 def measure(
-    pairing: Pairing, batches: Iterable[Batch], detailed: bool, advance: Advance
+    pairing: Pairing,
+    samples: FrameStore,
+    fitted: Collection[int],
+    progress: Progress,
+    detailed: bool = False,
 ) -> Measurement:
-    result = Measurement.empty(pairing)
+    """`detailed` adds the error that each layer makes by itself."""
+    graph = pairing.prepared.legal
+    affordable = max(_LAYER_VALUES // sum(node.size for node in graph.nodes), 4)
+    vectors = any(node.size == node.channels for node in graph.output_nodes)
+    least = _LEAST_FRAMES_FOR_VECTORS if vectors else _LEAST_FRAMES_FOR_MAPS
+    wanted = max(min(affordable, 2 * len(samples), _MOST_FRAMES), least)
+    trials = choose_trials(len(samples), wanted, fitted)
+    for_layers = set(trials[:affordable])
 
-    def compare(batch: Batch, run: Run) -> _Found:
-        return result.differences(batch, run.tensors, detailed)
+    def compare(job: tuple[Sequence[Trial], Batch], run: Run) -> tuple[Compared, list[bool]]:
+        own, batch = job
+        layers = list(pairing.links.values()) if own[0] in for_layers else []
+        unseen = [trial.unseen for trial in own]
+        return compare_batch(pairing, batch, run.tensors, layers, detailed), unseen
 
-    for found in pairing.machine.map(compare, batches, pairing.device_inputs):
-        result.add(found)
-        advance(len(found[0].labels))
+    result = Measurement.empty(pairing, varied=len(samples) >= _VARIED_SAMPLES)
+    jobs = trial_batches(samples, trials, pairing.machine.batch_size)
+    with progress("Comparing with the float model", len(trials)) as advance:
+        for compared, unseen in pairing.machine.map(
+            compare, jobs, lambda job: pairing.device_inputs(job[1])
+        ):
+            result.add(compared, unseen)
+            advance(len(unseen))
     return result
+
+
+def compare_batch(
+    pairing: Pairing,
+    batch: Batch,
+    tensors: Mapping[int, Tensor],
+    layers: Sequence[Link] = (),
+    detailed: bool = False,
+) -> Compared:
+    """Every output, and these layers, of one batch's tensors."""
+    graph = pairing.prepared.legal
+    layers = [link for link in layers if not isinstance(link.node.op, ops.Detection | ops.ArgMax)]
+    wanted = {link.node for link in layers if link.node.equals or link.node.inputs}
+    floats = pairing.references(batch, wanted | graph.output_nodes)
+    decoded: dict[Node, Array] = {}
+    errors = []
+    for link in layers:
+        node, tensor, error = link.node, tensors[link.tensor.data_id], LayerError(link)
+        values, q = link.decode(tensors), int(tensor.q[0])
+        if detailed:
+            decoded[node] = values
+            if node.inputs and all(source in decoded for source in node.inputs):
+                own = node.op.run(*(decoded[source] for source in node.inputs))
+                error.alone = Difference.of(*link.comparable(values, own, q))
+        if node in floats:
+            step = _step(link, values, floats[node], q) if detailed else None
+            error.accumulated = Difference.of(*link.comparable(values, floats[node], q), step)
+        if not is_head(node):
+            error.usage.add(tensor.data, link.encoding.floored)
+        errors.append(error)
+    received = [pairing.links[output.node].decode(tensors) for output in graph.outputs]
+    outputs = [
+        (values, floats[output.node].reshape(values.shape))
+        for output, values in zip(graph.outputs, received, strict=True)
+    ]
+    return Compared(outputs, errors)
 
 
 def _step(link: Link, values: Array, reference: Array, q: int) -> Array:

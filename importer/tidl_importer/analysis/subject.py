@@ -1,13 +1,13 @@
 """The model, binaries and samples that a convert.txt names, opened together."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tidl_importer.analysis.pairing import Pairing
 from tidl_importer.binaries import load_binaries
-from tidl_importer.pipeline import build, input_files, prepare_with_samples
+from tidl_importer.pipeline import build, input_files, prepare_with_samples, samples_line
 from tidl_importer.preparation import Prepared
 from tidl_importer.progress import Progress
 from tidl_importer.samples.opening import open_samples
@@ -17,11 +17,17 @@ from tidl_importer.writing import Destination
 from tidl_proto.config import Overrides
 from tidl_proto.manifest import Manifest, beside
 
+COMPANIONS = ("tidl.json", "infer.txt", "input.y", "mean.y", "output.bin")
+
 
 @dataclass
 class Subject:
     pairing: Pairing
     samples: FrameStore
+    # The samples that the binaries may have been fitted on.
+    fitted: Collection[int]
+    # Whether these very frames set the binaries' ranges.
+    calibrated_on_samples: bool
     inputs: list[Path]
     notes: list[str]
 
@@ -37,26 +43,45 @@ def open_subject(
     settings = Settings.read(config, overrides)
     destination = Destination.of(settings.config)
     prepared, entries = prepare_with_samples(settings, progress)
-    inputs = [*input_files(prepared, entries), *destination.binaries, beside(destination.net)]
+    inputs = [*input_files(prepared, entries), *destination.binaries]
+    inputs += [beside(destination.net, end) for end in COMPANIONS]
     notes: list[str] = []
     written = load_binaries(*destination.binaries, notes) if destination.net.exists() else None
-    changed = _changes(prepared, written[1]) if written and written[1] else []
-    asked = {key.lower() for key in overrides or {}} & {key.lower() for key in changed}
+    manifest = written[1] if written else None
     with open_samples(settings, prepared.model, entries, prepared.contracts, progress) as samples:
-        if written and not (as_asked and asked):
-            pairing = Pairing(prepared, *written)
-            notes += [
-                f"{destination.net} was imported before {', '.join(changed)} changed; import"
-                " again to bring it up to date"
-            ] * bool(changed)
-        else:
-            reason = "was imported with other settings" if written else "does not exist"
-            notes.append(f"{destination.net} {reason}, so the model was imported in memory")
-            pairing = build(prepared, samples, destination, progress).pairing
-        yield Subject(pairing, samples, inputs, notes)
+        line = samples_line(samples)
+        changed = _changes(prepared, line, manifest) if manifest else []
+        if written and not (as_asked and _asks_for_others(overrides, manifest, changed)):
+            if changed:
+                notes.append(
+                    f"{destination.net} was imported before {', '.join(changed)} changed; import"
+                    " again to bring it up to date"
+                )
+            same = manifest is not None and line in manifest.settings
+            fitted = range(len(samples))
+            yield Subject(Pairing(prepared, *written), samples, fitted, same, inputs, notes)
+            return
+        reason = "was imported with other settings" if written else "does not exist"
+        notes.append(f"{destination.net} {reason}, so the model was imported in memory")
+        built = build(prepared, samples, destination, progress)
+        yield Subject(built.pairing, samples, built.quantised.fitted, True, inputs, notes)
 
 
-def _changes(prepared: Prepared, manifest: Manifest) -> list[str]:
-    lines = set(prepared.settings.deciding()) ^ set(manifest.settings)
-    keys = sorted({line.partition(" =")[0] for line in lines})
-    return keys + ["the model"] * (prepared.model_digest != manifest.model_sha256)
+def _records_samples(manifest: Manifest | None) -> bool:
+    return manifest is not None and any(x.startswith("sampleInData") for x in manifest.settings)
+
+
+def _changes(prepared: Prepared, samples: str, manifest: Manifest) -> list[str]:
+    lines = set(prepared.settings.deciding())
+    if _records_samples(manifest):
+        lines.add(samples)
+    keys = sorted({line.partition(" =")[0] for line in lines ^ set(manifest.settings)})
+    return keys if prepared.model_digest == manifest.model_sha256 else [*keys, "the model"]
+
+
+def _asks_for_others(
+    overrides: Overrides | None, manifest: Manifest | None, changed: list[str]
+) -> bool:
+    """Binaries that do not record what they came from are taken to differ from any override."""
+    keys = {key.strip().lower() for key in overrides or {}} - {"outputnetfile", "outputparamsfile"}
+    return bool(keys) and (bool(changed) or not _records_samples(manifest))

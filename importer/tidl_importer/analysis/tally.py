@@ -9,6 +9,8 @@ import numpy as np
 from tidl_sim.fixed import Array, top
 
 PERFECT_DB = 99.0
+# Variation below this share of the energy cannot be told from the rounding of float32 sums.
+_CONSTANT = 1e-5
 
 
 @dataclass
@@ -45,16 +47,14 @@ class Difference:
     @property
     def sqnr(self) -> float:
         """Signal over error, in dB."""
-        return _decibels(self.reference_energy, self.error_energy)
+        return decibels(self.reference_energy, self.error_energy)
 
     @property
     def varying_sqnr(self) -> float:
         """As `sqnr`, giving no credit for a constant level."""
         varying = self.reference_energy - self.reference_sum**2 / max(self.count, 1)
-        return _decibels(
-            max(varying, 1e-2 * self.reference_energy) if self.count > 1 else self.reference_energy,
-            self.error_energy,
-        )
+        constant = varying <= _CONSTANT * self.reference_energy
+        return self.sqnr if constant else decibels(varying, self.error_energy)
 
     @property
     def cosine(self) -> float:
@@ -83,6 +83,11 @@ class Usage:
         self.at_limit += int(np.count_nonzero(data == -128)) if low == -128 and not floored else 0
         self.range_used = max(self.range_used, min(max(-low, high) / top(signed), 1))
 
+    def merge(self, other: "Usage") -> None:
+        self.count += other.count
+        self.at_limit += other.at_limit
+        self.range_used = max(self.range_used, other.range_used)
+
     @property
     def saturation(self) -> float:
         return self.at_limit / max(self.count, 1)
@@ -93,7 +98,7 @@ def _energy(values: Array) -> float:
     return float(flat @ flat)
 
 
-def _decibels(signal: float, noise: float) -> float:
+def decibels(signal: float, noise: float) -> float:
     if not noise:
         return PERFECT_DB
     ratio = signal / noise

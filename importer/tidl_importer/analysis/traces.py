@@ -6,10 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from tidl_importer.analysis.diagnose_input import diagnose_input
-from tidl_importer.analysis.diagnose_net import diagnose_contract, diagnose_ranges, first_wrong
+from tidl_importer.analysis.diagnose_net import (
+    diagnose_contract,
+    diagnose_failures,
+    diagnose_ranges,
+    first_wrong,
+)
 from tidl_importer.analysis.dumps import absence, drift, dumps_by_id, is_rescaled
 from tidl_importer.analysis.findings import Comparison, Fault, Finding, Row
-from tidl_importer.analysis.measure import Measurement
+from tidl_importer.analysis.measure import Measurement, compare_batch
 from tidl_importer.analysis.subject import Subject
 from tidl_importer.analysis.tally import Difference, Usage
 from tidl_importer.samples.reading import Batch, Frame
@@ -29,7 +34,9 @@ class TraceComparison:
         records = self.machine.net.records
         self.tensors = {t.data_id: (index, t) for index, r in enumerate(records) for t in r.outputs}
         linked = {link.tensor.data_id: link.name for link in subject.pairing.links.values()}
-        self.rows = {i: Row(i, linked.get(i, f"tensor {i}")) for i in self.tensors}
+        self.rows = {
+            i: Row(i, linked.get(i, f"tensor {i}"), index) for i, (index, _) in self.tensors.items()
+        }
         self.dumped: dict[int, Array] = {}
         self.infos: dict[int, tuple[int, int, int]] = {}
         found = dumps_by_id(
@@ -67,7 +74,8 @@ class TraceComparison:
                 findings.append(absence(fault, names, self.folder))
 
         measurement = Measurement.empty(pairing)
-        measurement.add(measurement.differences(batch, board, detailed=True))
+        layers = list(pairing.links.values())
+        measurement.add(compare_batch(pairing, batch, board, layers, detailed=True), [False])
         for layer in measurement.layers.values():
             if layer.is_measured and layer.link.tensor.data_id in self.dumped:
                 self.rows[layer.link.tensor.data_id].float_sqnr_db = layer.accumulated.sqnr
@@ -85,12 +93,23 @@ class TraceComparison:
             )
         if not first:
             findings += diagnose_contract(pairing)
-            findings += [] if moved else diagnose_ranges(measurement)
-            first = first_wrong(measurement)
+            own_sample = self.subject.calibrated_on_samples and self._is_a_sample(batch)
+            if not moved and not own_sample:
+                findings += diagnose_ranges(measurement)
+            findings = findings or list(diagnose_failures(measurement))
+            first = first_wrong(measurement, own_sample)
         title = f"{self.folder} against the simulator and the float model"
         return Comparison(
             title, list(self.rows.values()), first, findings, measurement.scores, self.subject.notes
         )
+
+    def _searched(self) -> list[int]:
+        last = len(self.subject.samples) - 1
+        return [last, *range(min(last, _FRAMES_SEARCHED))]
+
+    def _is_a_sample(self, batch: Batch) -> bool:
+        frames = (self.subject.samples.data([index]) for index in self._searched())
+        return any(all(map(np.array_equal, frame, batch.data)) for frame in frames)
 
     def _input(self) -> tuple[Batch, list[Finding]]:
         """The frame that the dumps came from; without its dump, the import's last sample."""
@@ -101,10 +120,7 @@ class TraceComparison:
         findings: list[Finding] = []
         for position, (data_id, contract) in enumerate(zip(ids, contracts, strict=True)):
             dump = self.dumped[data_id][0].view(np.int8 if contract.signed else np.uint8)
-            frames = (
-                samples.batch([i]).pixels[position][0]
-                for i in [last, *range(min(last, _FRAMES_SEARCHED))]
-            )
+            frames = (samples.batch([i]).pixels[position][0] for i in self._searched())
             findings += filter(None, [diagnose_input(dump, contract, frames)])
         planes = [self.dumped[i][0, : c.shape[0]] for i, c in zip(ids, contracts, strict=True)]
         return samples.reader.batch([Frame(planes, raw=True)]), findings

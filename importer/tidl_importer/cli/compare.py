@@ -8,7 +8,8 @@ from tidl_importer.cli import terminal
 from tidl_importer.cli.terminal import decibels, say, section
 
 _HEADINGS = [
-    "Id",
+    "#",
+    "Dump",
     "<Layer",
     "Equal",
     "Max diff",
@@ -29,7 +30,7 @@ def run(options: Namespace) -> bool:
         terminal.print_json(result.to_json())
         return result.ok
     say(f"{result.title}\n", "heading")
-    terminal.table(_HEADINGS, map(_cells, result.rows))
+    terminal.table(_HEADINGS, (_cells(row, bool(traces)) for row in result.rows))
     if any(row.alone_sqnr_db is not None for row in result.rows):
         say("SQNR includes the error that a layer inherits; Alone is only what it adds.")
     section(
@@ -39,19 +40,20 @@ def run(options: Namespace) -> bool:
     if result.ok:
         say("\nNo layer differs" + ("." if traces else " by more than rounding explains."), "good")
     else:
-        say(f'\nThe first layer that differs is "{result.first_difference}".', "bad")
+        say(f'\nThe first tensor that differs is "{result.first_difference}".', "bad")
     section("Diagnosis", result.findings)
     return result.ok
 
 
-def _cells(row: Row) -> list[object]:
+def _cells(row: Row, dumps: bool) -> list[object]:
     def shown(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
     # One wrong byte in a million must not be rounded to 100%.
     equal = row.equal_share if row.equal_share in (None, 1) else min(row.equal_share or 0, 0.999)
     return [
-        row.data_id,
+        "" if row.index is None else row.index,
+        row.data_id if dumps else "",
         terminal.shortened(row.name),
         shown(equal, ".1%"),
         shown(row.largest_difference, ".0f"),

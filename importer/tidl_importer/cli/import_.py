@@ -3,6 +3,7 @@
 import shlex
 from argparse import Namespace
 
+from tidl_importer.analysis.diagnose_net import diagnose_failures
 from tidl_importer.cli import terminal
 from tidl_importer.cli.layers import print_layers
 from tidl_importer.cli.terminal import say, section
@@ -39,16 +40,19 @@ def _print(result: ImportResult, arguments: list[str]) -> None:
     section("Assumed about the device, since no published file confirms it", manifest.assumptions)
     section("Warnings", result.warnings, "warning")
     section(
-        "Check: the written bytes on the simulator, against the float model, on"
-        f" {measurement.frames:,} of the samples",
-        (f"{score.name}: {score.describe()}" for score in measurement.scores),
+        "Check: what the application receives, on the simulator, against the float model",
+        [
+            f"on {measurement.describe_frames()}",
+            *(f"{score.name}: {score.describe()}" for score in measurement.scores),
+        ],
     )
-    if bad := measurement.first_bad:
-        say(
-            "\nFAILED: the result does not match the float model. The first bad layer is"
-            f' "{bad.link.name}" (SQNR {bad.accumulated.sqnr:.1f} dB).',
-            "bad",
-        )
+    if not result.ok:
+        section("Diagnosis", diagnose_failures(measurement))
+        say()
+        for failure in measurement.failures:
+            say(f"FAILED: {failure.output} {failure.cause}.", "bad")
+        if cause := measurement.cause:
+            say(f'The first bad layer is "{cause.link.name}".', "bad")
         say(
             f"Your output files were not touched; the rejected ones are in {files['traces']}. To"
             " see why:"

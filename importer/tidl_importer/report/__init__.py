@@ -5,11 +5,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tidl_importer.analysis.comparison import with_float
-from tidl_importer.analysis.subject import Subject, open_subject
+from tidl_importer.analysis.comparison import measure_subject, with_float
+from tidl_importer.analysis.subject import COMPANIONS, Subject, open_subject
 from tidl_importer.ir import ops
 from tidl_importer.json_text import to_json_text
-from tidl_importer.pipeline import verify
 from tidl_importer.progress import Progress, silent
 from tidl_importer.report.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from tidl_importer.report.pictures import feature_maps, histogram
@@ -17,7 +16,9 @@ from tidl_importer.results import written_view
 from tidl_importer.target import cost
 from tidl_importer.viewing import NetView, view_net
 from tidl_proto.config import Overrides
+from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
+from tidl_proto.manifest import beside
 from tidl_proto.net import Layout
 from tidl_proto.outputs import Outputs
 from tidl_proto.params import decode_params, encode_params
@@ -46,9 +47,15 @@ def write_report(
     is_net = source.suffix.lower() == ".bin" or len(read_bytes(source)) in (
         layout.size for layout in Layout
     )
+    if is_net and overrides:
+        raise InputError("--set", "does not apply to a net.bin", "give the convert.txt instead")
+    if params and not is_net:
+        hint = "use --set outputParamsFile=FILE"
+        raise InputError("--params", "applies only to a net.bin", hint)
     if is_net:
         view = view_net(source, params)
-        content, inputs = _of_net(view, source.name), view.files
+        content = _of_net(view, source.name)
+        inputs = [*view.files, *(beside(source, end) for end in COMPANIONS)]
         stored = (
             decode_params(read_bytes(view.params), view.net, view.params) if view.params else []
         )
@@ -61,6 +68,8 @@ def write_report(
         with open_subject(source, overrides, progress, as_asked=True) as subject:
             content, inputs = _of_import(subject, progress), subject.inputs
     path = Path(output) if output else source.with_name(f"{source.stem}.report.html")
+    if path.suffix.lower() not in (".html", ".htm") and path.is_file():
+        raise InputError(path, "is not a page, and would be overwritten", "end the name in .html")
     with Outputs(inputs) as outputs:
         outputs.write(path, _page(content))
     return Report(path, content.get("ok", True))
@@ -99,7 +108,7 @@ def _of_net(view: NetView, title: str) -> dict[str, Any]:
 
 def _of_import(subject: Subject, progress: Progress) -> dict[str, Any]:
     pairing, machine = subject.pairing, subject.pairing.machine
-    measurement = verify(pairing, subject.samples, progress, detailed=True)
+    measurement = measure_subject(subject, progress)
     comparison = with_float(subject, measurement)
     names = (
         [layer.name for layer in pairing.manifest.layers]
@@ -126,7 +135,7 @@ def _of_import(subject: Subject, progress: Progress) -> dict[str, Any]:
     sections = {"Result": results, "Diagnosis": list(map(str, comparison.findings))} | content[
         "sections"
     ]
-    verdict = f"Matches the float model on {measurement.frames} sample frame(s), on the simulator."
+    verdict = f"Matches the float model on {measurement.frames} frames, on the simulator."
     return content | {
         "ok": comparison.ok,
         "verdict": verdict
