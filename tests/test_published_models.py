@@ -6,7 +6,7 @@ import pytest
 
 from support import published
 from support.common import assert_close, pictures
-from support.nhwc_nets import run_tflite
+from support.nhwc_nets import run_tflite, with_litert_s_pooling_winners
 from support.onnx_net import run_onnx
 from support.published import CUT, MODELS, WHOLE, config_for, facts
 from tidl_importer import check_model, evaluate, import_model
@@ -106,8 +106,8 @@ def test_other_model_matches_an_independent_runtime(testdata, name):
     path, keys = testdata / name / facts(testdata, name)["file"], MODELS[name][2]
     graph = load_model(path, size=InputSize(None, keys.get("inHeight"), keys.get("inWidth"))).graph
     frame = frame_for(testdata, name, graph.inputs[0].shape)
-    if "hair" in name:  # in a photo's flat areas, which value wins a pooling window is a toss-up
-        frame = np.random.default_rng(0).random(frame.shape, np.float32)
+    if "hair" in name:
+        graph = with_litert_s_pooling_winners(graph, path, frame)
     run = {".onnx": run_onnx, ".pb": run_tensorflow_plainly, ".tflite": lambda *a: [run_tflite(*a)]}
     theirs = run[path.suffix](path, frame)
     assert_same_outputs(graph.run(frame), theirs)

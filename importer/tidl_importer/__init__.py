@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tidl_importer.analysis.comparison import compare
     from tidl_importer.analysis.evaluation import evaluate
+    from tidl_importer.api.loading import load_model
     from tidl_importer.checking import check_model
     from tidl_importer.demo import write_demo
     from tidl_importer.pipeline import import_model
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "History", "InputError", "Machine", "UnsupportedModelError", "check_model", "compare",
-    "evaluate", "import_model", "simulate", "view_net", "write_demo", "write_report",
+    "evaluate", "import_model", "load_model", "simulate", "view_net", "write_demo",
+    "write_report",
 ]  # fmt: skip
 
 # Loaded on first use, so that a command pays only for what it needs.
@@ -32,6 +34,7 @@ _HOMES = {
     "compare": "tidl_importer.analysis.comparison",
     "evaluate": "tidl_importer.analysis.evaluation",
     "import_model": "tidl_importer.pipeline",
+    "load_model": "tidl_importer.api.loading",
     "simulate": "tidl_importer.simulation",
     "view_net": "tidl_importer.viewing",
     "write_demo": "tidl_importer.demo",

@@ -3,14 +3,23 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tidl_proto.errors import InputError
 from tidl_proto.files import MAX_MODEL_BYTES, read_bytes, unreadable
 from tidl_proto.operators import Operator, OperatorModel, damaged_model, optional_package
 from tidl_proto.schema import parse
 
 _KIND = "an ONNX model"
+_NOT_NUMBERS = ("string", "complex64", "complex128")
+
+
+def type_name(number: int) -> str:
+    """The name of a TensorProto.DataType, which is numpy's if numpy has the type."""
+    from onnx import TensorProto
+
+    if number not in TensorProto.DataType.values():
+        return f"type {number}"
+    name = str(TensorProto.DataType.Name(number)).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 def read_onnx(path: Path) -> OperatorModel:
@@ -23,8 +32,9 @@ def read_onnx(path: Path) -> OperatorModel:
     def array(tensor: Any) -> Any:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _load_external(tensor, path, model.files)
-        values = onnx.numpy_helper.to_array(tensor)
-        return values if values.dtype.kind in "iub" else values.astype(np.float32, copy=False)
+        if type_name(tensor.data_type) in _NOT_NUMBERS:
+            return None
+        return onnx.numpy_helper.to_array(tensor)
 
     def attribute(item: Any) -> Any:
         value = onnx.helper.get_attribute_value(item)
@@ -35,7 +45,11 @@ def read_onnx(path: Path) -> OperatorModel:
     standard = ("", "ai.onnx")
     model.opset = next((o.version for o in proto.opset_import if o.domain in standard), 1)
     try:
-        model.constants = {str(tensor.name): array(tensor) for tensor in graph.initializer}
+        for tensor in graph.initializer:
+            if (values := array(tensor)) is None:
+                model.types[str(tensor.name)] = type_name(tensor.data_type)
+            else:
+                model.constants[str(tensor.name)] = values
         for node in graph.node:
             kind = str(node.op_type) if node.domain in standard else f"{node.domain}.{node.op_type}"
             inputs, outputs = list(map(str, node.input)), list(map(str, node.output))
@@ -44,10 +58,17 @@ def read_onnx(path: Path) -> OperatorModel:
             model.operators.append(Operator(name, kind, inputs, outputs, attributes))
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise damaged_model(path, _KIND, error) from None
+    stored = {tensor.name for tensor in graph.initializer}
     for value in graph.input:
-        if value.name not in model.constants:
-            dims = tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
-            model.inputs[str(value.name)] = dims or None
+        if value.name not in stored:
+            name, declared = str(value.name), value.type.tensor_type
+            dims = tuple(dim.dim_value for dim in declared.shape.dim)
+            model.inputs[name] = dims if declared.HasField("shape") else None
+            container = value.type.WhichOneof("value") or "undefined"
+            is_tensor = container == "tensor_type"
+            model.types[name] = (
+                type_name(declared.elem_type) if is_tensor else container.removesuffix("_type")
+            )
     model.outputs = [str(value.name) for value in graph.output]
     return model
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -11,6 +11,24 @@ from tidl_proto.errors import InputError
 
 MAX_OPERATORS = 20_000
 MAX_CONSTANT_SIZE = 1 << 28
+# The element types that we compute with, by numpy's names.
+NUMBER_TYPES = frozenset({
+    "float16", "float32", "float64", "bool",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+})  # fmt: skip
+
+
+class Quantisation(NamedTuple):
+    """Integers from `lowest` to `highest` stand for (integer - zero) * scale."""
+
+    scale: float
+    zero: int
+    lowest: int
+    highest: int
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return (self.lowest - self.zero) * self.scale, (self.highest - self.zero) * self.scale
 
 
 @dataclass
@@ -22,6 +40,8 @@ class Operator:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
+    # Attributes that only repeat the format's default, and so need not be read.
+    defaulted: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -32,8 +52,10 @@ class OperatorModel:
     inputs: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
     opset: int = 0
-    # For tensors stored as integers: scale, zero point, and the lowest and highest integer.
-    quantised: dict[str, tuple[float, int, int, int]] = field(default_factory=dict)
+    # Element types, where the file gives them. Any outside NUMBER_TYPES cannot be computed with.
+    types: dict[str, str] = field(default_factory=dict)
+    # Tensors that are stored as integers and stand for real values. Constants are already real.
+    quantised: dict[str, Quantisation] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
 
 

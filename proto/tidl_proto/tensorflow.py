@@ -9,7 +9,13 @@ import numpy as np
 
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
-from tidl_proto.operators import MAX_CONSTANT_SIZE, Operator, OperatorModel, damaged_model
+from tidl_proto.operators import (
+    MAX_CONSTANT_SIZE,
+    MAX_OPERATORS,
+    Operator,
+    OperatorModel,
+    damaged_model,
+)
 from tidl_proto.schema import Schema, message_classes, parse, text
 
 _KIND = "a frozen TensorFlow graph"
@@ -48,7 +54,7 @@ _SCHEMA: Schema = {
     },
 }
 # DataType number -> numpy type, and the field that holds its values when they are not packed.
-DATA_TYPES = {
+_DATA_TYPES = {
     1: ("<f4", "floats"),
     2: ("<f8", "doubles"),
     3: ("<i4", "ints"),
@@ -59,8 +65,19 @@ DATA_TYPES = {
     10: ("?", "bools"),
     11: ("i1", "ints"),
     12: ("u1", "ints"),
+    17: ("<u2", "ints"),
     19: ("<f2", "halves"),
 }
+_OTHER_TYPES = {7: "string", 8: "complex64", 14: "bfloat16", 18: "complex128"}
+
+
+def type_name(number: object) -> str:
+    """The name of a DataType, which is numpy's if we can read the type."""
+    if not isinstance(number, int):
+        return "undefined"
+    if number in _DATA_TYPES:
+        return np.dtype(_DATA_TYPES[number][0]).name
+    return _OTHER_TYPES.get(number, f"type {number}")
 
 
 @cache
@@ -86,16 +103,28 @@ def read_graph_def(path: Path) -> OperatorModel:
         inputs = [text(used).removesuffix(":0") for used in node.inputs if used[:1] != b"^"]
         if kind == "Const" and isinstance(attributes.get("value"), np.ndarray):
             model.constants[name] = attributes["value"]
+        elif kind == "Const":
+            model.types[name] = type_name(attributes.get("dtype"))
         elif kind == "Placeholder":
+            model.types[name] = type_name(attributes.get("dtype", 1))
             shape = attributes.get("shape")
             model.inputs[name] = shape if isinstance(shape, tuple) and shape else None
-        elif kind not in ("NoOp", "Assert", "Const"):
-            model.operators.append(Operator(name, kind, inputs, [name], attributes))
+        elif kind not in ("NoOp", "Assert"):
+            outputs = _output_names(name, attributes)
+            model.operators.append(Operator(name, kind, inputs, outputs, attributes))
     read = {used.partition(":")[0] for operator in model.operators for used in operator.inputs}
-    model.outputs = [op.name for op in model.operators if op.name not in read]
+    model.outputs = [name for op in model.operators if op.name not in read for name in op.outputs]
     if not model.outputs or not model.inputs:
         raise damaged_model(path, _KIND, "it has no Placeholder or no output")
     return model
+
+
+def _output_names(name: str, attributes: dict[str, Any]) -> list[str]:
+    """A graph does not list a node's outputs. Of those that we read, only splits have several."""
+    count = attributes.get("num_split")
+    if not isinstance(count, int) or count > MAX_OPERATORS:
+        return [name]
+    return [name, *(f"{name}:{index}" for index in range(1, count))]
 
 
 def _value(value: Any) -> Any:
@@ -114,9 +143,9 @@ def _value(value: Any) -> Any:
 
 
 def _array(tensor: Any) -> Any:
-    if tensor.type not in DATA_TYPES:
+    if tensor.type not in _DATA_TYPES:
         return None
-    dtype, field = DATA_TYPES[tensor.type]
+    dtype, field = _DATA_TYPES[tensor.type]
     shape = [dim.size for dim in tensor.shape.dims]
     size = math.prod(shape)
     if min(shape, default=0) < 0 or size > MAX_CONSTANT_SIZE:

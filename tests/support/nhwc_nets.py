@@ -1,5 +1,8 @@
 """Writers of small TensorFlow and TFLite files."""
 
+import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import flatbuffers
@@ -7,7 +10,9 @@ import numpy as np
 import tflite
 from ai_edge_litert.interpreter import Interpreter
 
+from tidl_importer.ir import ops
 from tidl_proto import tensorflow
+from tidl_proto.tflite import read_tflite
 
 
 class TensorFlowNet:
@@ -160,3 +165,41 @@ def run_tflite(path, frame):
     )
     interpreter.invoke()
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+def with_litert_s_pooling_winners(graph, path, frame):
+    """The graph, with ties in its 2x2 pooling settled as LiteRT settles them on this frame.
+
+    Which of two values wins when they agree to their last bits depends on the CPU's order of
+    addition, and unpooling then puts the value in another place. Only such ties may differ.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        lite = Interpreter(str(path), experimental_preserve_all_tensors=True)
+    lite.allocate_tensors()
+    lite.set_tensor(lite.get_input_details()[0]["index"], frame.transpose(0, 2, 3, 1).copy())
+    lite.invoke()
+    index = {details["name"]: details["index"] for details in lite.get_tensor_details()}
+    by_rows = np.array([0, 2, 1, 3])  # LiteRT counts down a window's columns
+    winners = {
+        op.name: by_rows[lite.get_tensor(index[op.outputs[1]]).view(np.int32)].transpose(0, 3, 1, 2)
+        for op in read_tflite(path).operators
+        if op.kind == "MaxPoolingWithArgmax2D"
+    }
+
+    def settle(op, theirs, x):
+        windows = np.stack([x[:, :, row::2, column::2] for row, column in np.ndindex(2, 2)])
+        ours, other = (
+            np.take_along_axis(windows, places.astype(int)[None], 0)
+            for places in (op.run(x), theirs)
+        )
+        assert np.abs(ours - other).max() <= 1e-5 * np.abs(x).max()
+        return theirs
+
+    def change(_, node):
+        if not isinstance(node.op, ops.HostOnly) or node.name not in winners:
+            return node
+        function = partial(settle, node.op, winners[node.name])
+        return replace(node, op=replace(node.op, function=function))
+
+    return graph.map(change)

@@ -4,6 +4,9 @@ from enum import IntEnum
 from pathlib import Path
 
 from tidl_importer.frontends.model import InputSize, Model
+from tidl_importer.frontends.operators.driver import Dialect
+from tidl_importer.frontends.operators.ends import build
+from tidl_proto.operators import OperatorModel
 
 
 class ModelType(IntEnum):
@@ -27,20 +30,27 @@ def load_model(
 ) -> Model:
     """A Caffe model with no weights gets stand-ins, which are enough to check it."""
     size = size or InputSize()
-    match ModelType.of(path) if kind is None else kind:
-        case ModelType.CAFFE:
-            from tidl_importer.frontends.caffe import load_caffe
+    kind = ModelType.of(path) if kind is None else kind
+    if kind is ModelType.CAFFE:
+        from tidl_importer.frontends.caffe import load_caffe
 
-            return load_caffe(path, weights, size, mean_file)
-        case ModelType.ONNX:
-            from tidl_importer.frontends.onnx import load_onnx
+        return load_caffe(path, weights, size, mean_file)
+    return build(*read_operators(path, kind), size)
 
-            return load_onnx(path, size)
-        case ModelType.TENSORFLOW:
-            from tidl_importer.frontends.tensorflow import load_tensorflow
 
-            return load_tensorflow(path, size)
-        case ModelType.TFLITE:
-            from tidl_importer.frontends.tflite import load_tflite
+def read_operators(path: Path, kind: ModelType) -> tuple[OperatorModel, Dialect]:
+    """A file of any format but Caffe's, and how to translate its operators."""
+    if kind is ModelType.ONNX:
+        from tidl_importer.frontends import onnx
+        from tidl_proto.onnx import read_onnx
 
-            return load_tflite(path, size)
+        return read_onnx(path), onnx.DIALECT
+    if kind is ModelType.TFLITE:
+        from tidl_importer.frontends import tflite
+        from tidl_proto.tflite import read_tflite
+
+        return read_tflite(path), tflite.DIALECT
+    from tidl_importer.frontends import tensorflow
+    from tidl_proto.tensorflow import read_graph_def
+
+    return read_graph_def(path), tensorflow.DIALECT

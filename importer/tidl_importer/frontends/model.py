@@ -1,5 +1,6 @@
 """What a front end is asked for, and what it gives."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,11 +24,14 @@ class InputSize:
     height: int | None = None
     width: int | None = None
 
-    def resolve(self, source: Source, channels: int, height: int, width: int) -> ops.Shape:
-        """Dimensions below 1 are those that the model leaves open."""
+    def over(self, channels: int, height: int, width: int) -> ops.Shape:
         # TI's configs count the second plane that the device needs for a grey model.
         channels = channels if (channels, self.channels) == (1, 2) else self.channels or channels
-        shape = (channels, self.height or height, self.width or width)
+        return (channels, self.height or height, self.width or width)
+
+    def resolve(self, source: Source, channels: int, height: int, width: int) -> ops.Shape:
+        """Dimensions below 1 are those that the model leaves open."""
+        shape = self.over(channels, height, width)
         keys = ("inNumChannels", "inHeight", "inWidth")
         if missing := [key for key, size in zip(keys, shape, strict=True) if size < 1]:
             raise InputError(
@@ -64,13 +68,23 @@ class Model:
     recorded: dict[str, Recorded] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     batch: int = 1
+    # The tensors of each layer that has several.
+    layers: dict[str, list[str]] = field(default_factory=dict)
 
     def cut(self, names: list[str], where: object) -> Graph:
-        for name in names:
-            if name not in self.tensors:
-                hint = f'did you mean "{nearest(name, self.tensors)}"?'
-                raise InputError(where, f'the model has no tensor "{name}"', hint)
-        return Graph.of((self.tensors[name] for name in dict.fromkeys(names)), self.graph.nodes)
+        names = tensors_named(names, self.tensors, self.layers, where)
+        return Graph.of((self.tensors[name] for name in names), self.graph.nodes)
+
+
+def tensors_named(
+    names: list[str], tensors: Collection[str], layers: dict[str, list[str]], where: object
+) -> list[str]:
+    """The tensors that the user means by these names of tensors and layers."""
+    for name in names:
+        if name not in tensors and name not in layers:
+            hint = f'did you mean "{nearest(name, [*tensors, *layers])}"?'
+            raise InputError(where, f'the model has no tensor "{name}"', hint)
+    return list(dict.fromkeys(tensor for name in names for tensor in layers.get(name, [name])))
 
 
 class RefusalError(InputError):

@@ -1,30 +1,25 @@
 """The ONNX front end."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.frontends.model import InputSize, Model
-from tidl_importer.frontends.operators import arithmetic, layers, movement
+from tidl_importer.frontends.operators import arithmetic, layers, movement, onnx_quantisers
 from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand, Value
-from tidl_importer.frontends.operators.driver import Dialect, Translator, build
+from tidl_importer.frontends.operators.driver import Dialect, Translator
+from tidl_importer.frontends.operators.onnx_resize import resize
 from tidl_importer.ir import host_functions, ops
 from tidl_importer.ir.base import floats
-from tidl_proto.onnx import read_onnx
+from tidl_proto.onnx import type_name
 from tidl_proto.operators import OperatorModel
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
-_FLOAT_TYPES = (1, 10, 11, 16)
-_BOOL_TYPE = 9
-
-
-def load_onnx(path: Path, size: InputSize) -> Model:
-    return build(read_onnx(path), Dialect(OPERATORS, _channels_last, strict=True), size)
+# Real models use 3 to 9; this bounds the memory that a damaged file can ask for.
+_MAX_LRN_SIZE = 4096
+_EXPORT_FOR_INFERENCE = "call model.eval() before exporting"
 
 
 _KEEP_LAYOUT = {
@@ -49,7 +44,7 @@ def _channels_last(file: OperatorModel, name: str) -> bool:
     for op in file.operators:
         if same_layout.isdisjoint(op.inputs):
             continue
-        if op.kind == "Conv" or op.attributes.get("perm") == [0, 3, 1, 2]:
+        if op.kind == "Conv" or np.array_equal(op.attributes.get("perm", []), [0, 3, 1, 2]):
             return op.kind != "Conv"
         if op.kind in _KEEP_LAYOUT:
             same_layout.update(op.outputs)
@@ -61,75 +56,98 @@ def _listed(c: Call, index: int, name: str) -> list[int]:
     return c.integers(index) if c.has(index) else list(c.get(name, []))
 
 
+def _auto_pad(c: Call) -> str:
+    # Some exporters write an empty string for the default.
+    return str(c.choice("auto_pad", "NOTSET", ["", "VALID", "SAME_UPPER", "SAME_LOWER"]))
+
+
 def _window(c: Call, kernel: list[int]) -> Window:
-    ones = [1] * len(kernel)
-    window = layers.window_of(c, kernel, c.get("strides", ones), c.get("dilations", ones))
-    pads, automatic = c.get("pads", [0] * 4), c.get("auto_pad", "NOTSET")
+    window = layers.window_of(c, kernel, c.get("strides", [1, 1]), c.get("dilations", [1, 1]))
+    pads, automatic = c.counted("pads", c.get("pads", [0] * 4), 4), _auto_pad(c)
     if automatic.startswith("SAME") and c.source.kind != "ConvTranspose":
         return window.same(layers.map_size(c, c.value(), CHANNELS_FIRST), automatic == "SAME_LOWER")
-    return replace(window, before=pair(pads[:2]), after=pair(pads[2:]))
+    return window if automatic == "VALID" else layers.padded(c, window, pads[:2], pads[2:])
+
+
+def _filters(c: Call) -> tuple[Array, int, Window]:
+    """A convolution's weights, groups and window."""
+    kernel = list(c.constant(1).shape[2:])
+    window, weights, groups = _window(c, kernel), c.weights(1, 4), c.get("group", 1)
+    if c.get("kernel_shape", kernel) != kernel:
+        raise c.refuse(f"has a kernel_shape that is not its weights' {kernel}")
+    if groups < 1 or len(weights) % groups:
+        raise c.refuse(f"cannot divide {len(weights)} channels into {groups} groups")
+    return weights, groups, window
 
 
 def _conv(c: Call) -> Value:
-    weights = floats(c.constant(1))
-    c.get("kernel_shape")
-    window, bias = _window(c, list(weights.shape[2:])), layers.bias_of(c, 2, len(weights))
-    op = ops.Conv(weights, bias, groups=c.get("group", 1), window=window)
+    weights, groups, window = _filters(c)
+    op = ops.Conv(weights, layers.bias_of(c, 2, len(weights)), groups=groups, window=window)
     return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
 
 
 def _conv_transpose(c: Call) -> Value:
-    weights, groups = floats(c.constant(1)), c.get("group", 1)
-    c.get("kernel_shape")
-    window, size = (
-        _window(c, list(weights.shape[2:])),
-        layers.map_size(c, c.value(), CHANNELS_FIRST),
-    )
-    extra, automatic = np.array(c.get("output_padding", [0, 0])), c.get("auto_pad", "NOTSET")
-    output = c.get(
-        "output_shape", np.multiply(size, window.stride) if "SAME" in automatic else None
-    )
-    if output is not None:
-        total = window.reach(size) + extra - output[-2:]
+    weights, groups, window = _filters(c)
+    size, automatic = layers.map_size(c, c.value(), CHANNELS_FIRST), _auto_pad(c)
+    extra = np.array(c.counted("output_padding", c.get("output_padding", [0, 0]), 2))
+    output = c.get("output_shape", [])[-2:]
+    if not output and automatic.startswith("SAME"):
+        output = np.multiply(size, window.stride).tolist()
+    if output:
+        total = window.reach(size) + extra - c.counted("output_shape", output, 2)
         before = (total + (automatic != "SAME_UPPER")).clip(0) // 2
         window = replace(window, before=pair(before), after=pair(total - before))
     by_input = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
     weights = by_input.swapaxes(1, 2).reshape(-1, len(weights) // groups, *window.kernel)
-    window = replace(window, after=pair(window.after - extra))
+    window = layers.padded(c, window, window.before, pair(window.after - extra))
     op = ops.Deconv(weights, layers.bias_of(c, 2, len(weights)), groups=groups, window=window)
     return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
 
 
 def _pool(c: Call, average: bool) -> Value:
-    window = _window(c, c.get("kernel_shape"))
-    c.get("storage_order")
+    window = _window(c, c.require("kernel_shape", []))
+    c.ignore("storage_order")  # of the second output, which we do not compute
     if window.dilation != (1, 1):
         raise c.refuse("is dilated pooling, which the device lacks")
-    counted = (window.before, window.after) if c.get("count_include_pad") else ((0, 0), (0, 0))
-    if c.get("ceil_mode"):
+    counted = (window.before, window.after) if c.get("count_include_pad", 0) else ((0, 0), (0, 0))
+    if c.get("ceil_mode", 0):
         window = window.rounded_up(layers.map_size(c, c.value(), CHANNELS_FIRST))
     return layers.on_map(c, ops.Pool(window, average, counted), c.value(), CHANNELS_FIRST)
 
 
 def _gemm(c: Call) -> Operand:
-    c.get("broadcast")
-    if c.get("transA"):
+    c.ignore("broadcast")
+    if c.get("transA", 0):
         raise c.refuse("transposes its input across the batch")
-    matrix = c.get("alpha", 1) * (c.constant(1) if c.get("transB") else c.constant(1).T)
-    bias, beta = layers.bias_of(c, 2, len(matrix)), c.get("beta", 1)
-    return layers.dense(c, c.value(), matrix, None if bias is None else beta * bias)
+    weights, bias, beta = c.weights(1, 2), c.optional(2), c.get("beta", 1.0)
+    matrix = c.get("alpha", 1.0) * (weights if c.get("transB", 0) else weights.T)
+    if bias is None:
+        return layers.dense(c, c.value(), matrix)
+    if bias.shape in ((len(matrix),), (1, len(matrix))):
+        return layers.dense(c, c.value(), matrix, floats(beta * bias.ravel()))
+    return arithmetic.binary(c, "sum", layers.dense(c, c.value(), matrix), floats(beta * bias))
 
 
 def _batch_norm(c: Call) -> Operand:
-    c.read |= {"momentum", "spatial", "is_test", "consumed_inputs"}
-    if c.get("training_mode"):
-        raise c.refuse("is in training mode", "call model.eval() before exporting")
+    # With spatial = 0 the statistics have another size, which is refused.
+    c.ignore("momentum", "spatial", "is_test")
+    # Before opset 14, asking for the running statistics is what selects training.
+    if c.get("training_mode", 0) or c.output_count > 1:
+        raise c.refuse("is in training mode", _EXPORT_FOR_INFERENCE)
     return arithmetic.batch_norm(c, 1, c.get("epsilon", 1e-5))
 
 
+def _dropout(c: Call) -> Operand:
+    c.ignore("ratio", "seed", "is_test")
+    ratio = c.number(1) if c.has(1) else 0.5
+    if c.has(2) and c.number(2) and ratio:
+        raise c.refuse("is in training mode, so it drops values at random", _EXPORT_FOR_INFERENCE)
+    return c.operand()
+
+
 def _clip(c: Call) -> Operand:
-    low = float(c.constant(1).item()) if c.has(1) else c.get("min", -np.inf)
-    high = float(c.constant(2).item()) if c.has(2) else c.get("max", np.inf)
+    low = c.number(1) if c.has(1) else c.get("min", -np.inf)
+    high = c.number(2) if c.has(2) else c.get("max", np.inf)
     return arithmetic.clip(
         c, c.operand(), -np.inf if low < -3e38 else low, np.inf if high > 3e38 else high
     )
@@ -144,7 +162,8 @@ def _softmax(c: Call) -> Operand:
     x = c.value()
     if c.opset >= 13:
         return layers.softmax(c, x, c.get("axis", -1))
-    axis = c.get("axis", 1) % x.ndim  # earlier opsets take all the axes from this one together
+    # Earlier opsets take all the axes from this one together.
+    axis = c.position(c.get("axis", 1), x.ndim)
     if math.prod(x.shape[axis + 1 :]) == 1:
         return layers.softmax(c, x, axis)
     rows = movement.reshape(c, x, [*x.shape[:axis], -1])
@@ -153,149 +172,117 @@ def _softmax(c: Call) -> Operand:
 
 
 def _argmax(c: Call) -> Operand:
-    if c.get("select_last_index"):
+    if c.get("select_last_index", 0):
         raise c.refuse("picks the last of equal values, and the device picks the first")
     return layers.argmax(c, c.get("axis", 0), c.get("keepdims", 1))
 
 
 def _reduce(c: Call, kind: str) -> Operand:
     axes, keep = _listed(c, 1, "axes"), c.get("keepdims", 1)
-    return (
-        c.operand()
-        if c.get("noop_with_empty_axes") and not axes
-        else layers.reduction(c, kind, axes, keep)
-    )
+    if not c.get("noop_with_empty_axes", 0) and not axes:
+        axes = list(range(c.operand().ndim))
+    return layers.reduction(c, kind, axes, keep)
 
 
 def _reshape(c: Call) -> Operand:
-    x, literal = c.operand(), c.get("allowzero")
-    dims = [
-        x.shape[i] if n == 0 and not literal else n for i, n in enumerate(_listed(c, 1, "shape"))
-    ]
+    x, dims = c.operand(), _listed(c, 1, "shape")
+    if not c.get("allowzero", 0):
+        dims = [x.shape[c.position(i, x.ndim)] if n == 0 else n for i, n in enumerate(dims)]
     return movement.reshape(c, x, dims)
 
 
+def _flatten(c: Call) -> Operand:
+    x, axis = c.operand(), c.get("axis", 1)
+    axis = axis if axis == x.ndim else c.position(axis, x.ndim)
+    return movement.reshape(c, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
 def _slice(c: Call) -> Operand:
-    starts, ends = _listed(c, 1, "starts"), _listed(c, 2, "ends")
-    axes = _listed(c, 3, "axes") or range(len(starts))
-    ranges = map(slice, starts, ends, _listed(c, 4, "steps") or [1] * len(starts))
-    return movement.take(c, c.operand(), dict(zip(axes, ranges, strict=True)))
+    x, starts = c.operand(), _listed(c, 1, "starts")
+    ends = c.counted("ends", _listed(c, 2, "ends"), len(starts))
+    axes = c.counted("axes", _listed(c, 3, "axes") or range(len(starts)), len(starts))
+    steps = c.counted("steps", _listed(c, 4, "steps") or [1] * len(starts), len(starts))
+    ranges = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Unlike Python's, a backward slice from before the first value still takes that value.
+        ranges[axis] = slice(max(start, -x.shape[c.position(axis, x.ndim)]), end, step)
+    return movement.take(c, x, ranges)
 
 
 def _split(c: Call) -> list[Operand]:
-    count = c.get("num_outputs", c.output_count)
-    return movement.split(c, c.operand(), c.get("axis", 0), _listed(c, 1, "split"), count)
+    c.choice("num_outputs", c.output_count)
+    return movement.split(c, c.operand(), c.get("axis", 0), _listed(c, 1, "split"))
 
 
 def _pad(c: Call) -> Operand:
-    amounts = np.zeros((c.operand().ndim, 2), int)
-    amounts[c.integers(3) if c.has(3) else ...] = np.reshape(_listed(c, 1, "pads"), (2, -1)).T
-    value = float(c.constant(2).item()) if c.has(2) else c.get("value", 0)
-    return movement.pad(c, amounts, c.get("mode", "constant"), value)
-
-
-def _resize(c: Call) -> Value:
-    x, legacy = c.value(), c.source.kind == "Upsample" or c.opset < 11
-    c.read |= {"cubic_coeff_a", "exclude_outside", "extrapolation_value"}
-    axes, scales = c.get("axes", list(range(x.ndim))), np.ones(x.ndim)
-    given = c.optional(1 if legacy else 2)
-    if c.has(3) and c.constant(3).size:
-        scales[axes] = c.constant(3) / np.take(
-            (c.batch if c.constant(3)[0] > 1 else 1, *x.shape[1:]), axes
-        )
-    else:
-        scales[axes] = c.get("scales") if given is None else given
-    mode = c.get("mode", "nearest")
-    grid = c.get("coordinate_transformation_mode", "asymmetric" if legacy else "half_pixel")
-    rounding = c.get("nearest_mode", "floor" if legacy else "round_prefer_floor")
-    stretches = c.get("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if mode == "cubic" or not stretches or (c.get("antialias") and scales.min() < 1):
-        raise c.refuse("is cubic, antialiased or aspect-keeping resizing, which the device lacks")
-    if x.ndim != 4 or (scales[:2] != 1).any():
-        raise c.refuse("resizes across the batch or the channels")
-    c.check_size((x.shape * scales).tolist())
-    positions = [
-        _positions(grid, n, scale) for n, scale in zip(x.shape[2:], scales[2:], strict=True)
-    ]
-    if mode == "nearest":
-        positions = [_ROUNDINGS[rounding](np.round(axis, 6)) for axis in positions]
-    return layers.on_map(c, ops.Resize(*positions), x, CHANNELS_FIRST)
-
-
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-}
-
-
-def _positions(grid: str, size: int, scale: float) -> Array:
-    index = np.arange(int(size * scale + 1e-6))
-    centred = (index + 0.5) / scale
-    return {
-        "half_pixel": centred - 0.5,
-        "pytorch_half_pixel": (centred - 0.5) * (len(index) > 1),
-        "tf_half_pixel_for_nn": centred,
-        "asymmetric": index / scale,
-        "align_corners": ops.Grid.ALIGN_CORNERS.positions(size, len(index)),
-    }[grid]
+    ndim = c.operand().ndim
+    axes = [c.position(axis, ndim) for axis in c.integers(3)] if c.has(3) else list(range(ndim))
+    pads = c.counted("pads", _listed(c, 1, "pads"), 2 * len(axes))
+    amounts = np.zeros((ndim, 2), np.int64)
+    amounts[axes] = np.reshape(pads, (2, len(axes))).T
+    value = c.number(2) if c.has(2) else c.get("value", 0.0)
+    return movement.pad(
+        c, amounts, c.choice("mode", "constant", ["reflect", "edge", "wrap"]), value
+    )
 
 
 def _constant(c: Call) -> Array:
-    (name,) = c.attributes
-    value = np.asarray(c.get(name))
-    if value.dtype.kind not in "fiub":
-        raise c.refuse("holds a constant that is not numbers")
-    return floats(value) if value.dtype.kind == "f" else value
+    kinds = {"value_float": 0.0, "value_floats": [0.0], "value_int": 0, "value_ints": [0]}
+    for name, like in kinds.items():
+        if name in c.attributes:
+            return np.asarray(c.get(name, like), np.float32 if "float" in name else np.int64)
+    if c.attributes.get("value") is None:
+        raise c.refuse("holds a constant that is sparse, or is not numbers")
+    return np.asarray(c.get("value", floats(0)))
 
 
-def _filled(c: Call, value: Array, shape: list[int]) -> Array:
-    c.check_size(np.broadcast_shapes(value.shape, shape))
-    return np.asarray(value * np.ones(shape, value.dtype))
+def _constant_of_shape(c: Call) -> Array:
+    value = c.counted("value", c.get("value", floats([0])).ravel(), 1)
+    return np.full(c.broadcast(c.integers(0)), value[0])
 
 
 def _expand(c: Call) -> Operand:
     x = c.operand()
-    if isinstance(x, Value) and np.broadcast_shapes(x.shape, c.integers(1)) == x.shape:
-        return x
-    return _filled(c, c.constant(0), c.integers(1))
+    shape = c.broadcast(x.shape, c.integers(1))
+    if not isinstance(x, Value):
+        return np.broadcast_to(x, shape)
+    if math.prod(shape) != math.prod(x.shape):
+        raise c.refuse("repeats a tensor's values, which the device cannot do")
+    return movement.reshape(c, x, shape)
+
+
+def _where(c: Call) -> Array:
+    condition, chosen, other = (c.constant(index) for index in range(3))
+    c.broadcast(condition.shape, chosen.shape, other.shape)
+    return np.where(condition, chosen, other)
 
 
 def _cast(c: Call) -> Operand:
-    c.get("saturate")
-    kind = c.get("to")
-    return arithmetic.cast(
-        c, np.dtype("f4" if kind in _FLOAT_TYPES else "?" if kind == _BOOL_TYPE else "i8")
-    )
+    c.ignore("saturate", "round_mode")  # they apply only to 8-bit floats, which are refused
+    is_like = c.source.kind == "CastLike"
+    return arithmetic.cast(c, c.type_of(1) if is_like else type_name(c.require("to", 0)))
 
 
-def _quantise(c: Call) -> Operand:
-    """Weights become their real values. Activations stay real, and keep only their clipping."""
-    x, scale = c.operand(), c.constant(1)
-    zero = c.constant(2) if c.has(2) else np.zeros(1, np.uint8)
-    c.get("saturate")
-    axis, limits, quantising = c.get("axis", 1), np.iinfo(zero.dtype), c.source.kind[0] == "Q"
-    if isinstance(x, Value):
-        clipping = float(scale.flat[0]), int(zero.flat[0]), limits.min, limits.max
-        return arithmetic.implied_activation(c, x, *clipping) if quantising else x
-    along = [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)]
-    scale, zero = scale.reshape(along), zero.reshape(along).astype(np.int64)
-    if quantising:
-        return np.asarray(np.clip(np.rint(x / scale) + zero, limits.min, limits.max))
-    return floats((x - zero) * scale)
+def _prelu(c: Call) -> Operand:
+    slopes = c.constant(1)
+    if c.opset < 7:  # before broadcasting, slopes ran along the channels
+        slopes = slopes.reshape(slopes.size, *[1] * (c.operand().ndim - 2))
+    return arithmetic.prelu(c, slopes)
+
+
+def _shape(c: Call) -> Array:
+    shape = movement.shape_of(c)
+    return shape[c.get("start", 0) : c.get("end", len(shape))]
 
 
 def _lrn(c: Call) -> Value:
-    settings = {"alpha": c.get("alpha", 1e-4), "beta": c.get("beta", 0.75), "k": c.get("bias", 1)}
-    function = partial(host_functions.local_response_norm, size=c.get("size"), **settings)
+    settings = {"alpha": c.get("alpha", 1e-4), "beta": c.get("beta", 0.75), "k": c.get("bias", 1.0)}
+    size = c.require("size", 0)
+    if not 1 <= size <= _MAX_LRN_SIZE:
+        raise c.refuse(f"has a size of {size}")
+    function = partial(host_functions.local_response_norm, size=size, **settings)
     op = ops.HostOnly("local response normalisation", c.value().shape[1:], function)
     return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
-
-
-def _unchanged(c: Call) -> Operand:
-    c.read |= set(c.attributes)
-    return c.operand()
 
 
 OPERATORS: dict[str, Translator] = {
@@ -305,25 +292,23 @@ OPERATORS: dict[str, Translator] = {
     "AveragePool": partial(_pool, average=True),
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
-    "CastLike": _unchanged,
+    "CastLike": _cast,
     "Clip": _clip,
     "Concat": lambda c: movement.concat(c, c.operands(), c.get("axis", 1)),
     "Constant": _constant,
-    "ConstantOfShape": lambda c: _filled(c, c.get("value", floats([0])).reshape(()), c.integers(0)),
+    "ConstantOfShape": _constant_of_shape,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "DepthToSpace": lambda c: movement.depth_to_space(
-        c, CHANNELS_FIRST, c.get("blocksize"), c.get("mode", "DCR") == "DCR"
+        c, CHANNELS_FIRST, c.get("blocksize", 0), c.choice("mode", "DCR", ["CRD"]) == "DCR"
     ),
-    "DequantizeLinear": _quantise,
+    "DequantizeLinear": onnx_quantisers.dequantise,
     "Div": arithmetic.folding("quotient"),
-    "Dropout": _unchanged,
+    "Dropout": _dropout,
     "Equal": arithmetic.folding("comparison"),
     "Exp": arithmetic.unary("exp"),
     "Expand": _expand,
-    "Flatten": lambda c: movement.reshape(
-        c, c.operand(), [math.prod(c.operand().shape[: c.get("axis", 1)]), -1]
-    ),
+    "Flatten": _flatten,
     "Floor": arithmetic.unary("floor"),
     "Gather": lambda c: movement.gather(c, c.get("axis", 0)),
     "Gemm": _gemm,
@@ -331,36 +316,33 @@ OPERATORS: dict[str, Translator] = {
     "GlobalMaxPool": lambda c: layers.on_map(c, ops.GlobalPool(False), c.value(), CHANNELS_FIRST),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": arithmetic.unary("hard-swish"),
-    "Identity": _unchanged,
+    "Identity": Call.input,
     "LRN": _lrn,
     "LeakyRelu": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.01))),
     "Log": arithmetic.unary("log"),
-    "MatMul": lambda c: layers.dense(c, c.value(), c.constant(1).T),
+    "MatMul": lambda c: layers.dense(c, c.value(), c.weights(1, 2).T),
     "Max": arithmetic.folding("maximum"),
     "MaxPool": partial(_pool, average=False),
     "Min": arithmetic.folding("minimum"),
     "Mod": arithmetic.folding("remainder"),
     "Mul": arithmetic.folding("product"),
     "Neg": arithmetic.negate,
-    "PRelu": lambda c: arithmetic.prelu(
-        c,
-        c.constant(1).reshape(-1, *[1] * (c.operand().ndim - 2)) if c.opset < 7 else c.constant(1),
-    ),
+    "PRelu": _prelu,
     "Pad": _pad,
     "Pow": arithmetic.folding("power"),
-    "QuantizeLinear": _quantise,
+    "QuantizeLinear": onnx_quantisers.quantise,
     "ReduceMax": partial(_reduce, kind="max"),
     "ReduceMean": partial(_reduce, kind="mean"),
     "ReduceProd": partial(_reduce, kind="prod"),
     "ReduceSum": partial(_reduce, kind="sum"),
     "Relu": lambda c: arithmetic.clip(c, c.operand()),
     "Reshape": _reshape,
-    "Resize": _resize,
-    "Shape": lambda c: movement.shape_of(c)[c.get("start", 0) : c.get("end")],
+    "Resize": resize,
+    "Shape": _shape,
     "Sigmoid": arithmetic.unary("sigmoid"),
     "Slice": _slice,
     "Softmax": _softmax,
-    "SpaceToDepth": lambda c: movement.space_to_depth(c, CHANNELS_FIRST, c.get("blocksize")),
+    "SpaceToDepth": lambda c: movement.space_to_depth(c, CHANNELS_FIRST, c.get("blocksize", 0)),
     "Split": _split,
     "Sqrt": arithmetic.unary("square root"),
     "Squeeze": lambda c: movement.squeeze(c, _listed(c, 1, "axes")),
@@ -369,6 +351,16 @@ OPERATORS: dict[str, Translator] = {
     "Tanh": arithmetic.unary("tanh"),
     "Transpose": lambda c: movement.transpose(c, c.operand(), c.get("perm", [])),
     "Unsqueeze": lambda c: movement.unsqueeze(c, c.operand(), _listed(c, 1, "axes")),
-    "Upsample": _resize,
-    "Where": lambda c: np.where(c.constant(0), c.constant(1), c.constant(2)),
+    "Upsample": resize,
+    "Where": _where,
 }
+_TAKE_INTEGERS = {
+    "Add", "ArgMax", "Cast", "CastLike", "Clip", "Concat", "DepthToSpace", "DequantizeLinear",
+    "Div", "Equal", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Mod",
+    "Mul", "Pad", "ReduceMax", "Relu", "Reshape", "Resize", "Shape", "Slice", "SpaceToDepth",
+    "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Upsample", "Where",
+}  # fmt: skip
+# consumed_inputs was the first opsets' hint on reusing memory.
+DIALECT = Dialect(
+    OPERATORS, _channels_last, _TAKE_INTEGERS, lambda name, _: name == "consumed_inputs"
+)

@@ -1,13 +1,10 @@
 """The front end for frozen TensorFlow graphs."""
 
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.frontends.model import InputSize, Model
-from tidl_importer.frontends.operators import arithmetic, layers, movement, nhwc
+from tidl_importer.frontends.operators import arithmetic, layers, movement, nhwc, quantisation
 from tidl_importer.frontends.operators.call import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
@@ -17,20 +14,29 @@ from tidl_importer.frontends.operators.call import (
     Result,
     Value,
 )
-from tidl_importer.frontends.operators.driver import Dialect, Translator, build
+from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
-from tidl_proto.operators import OperatorModel
-from tidl_proto.tensorflow import DATA_TYPES, read_graph_def
+from tidl_proto.operators import NUMBER_TYPES, OperatorModel, Quantisation
+from tidl_proto.tensorflow import type_name
 from tidl_sim.fixed import Array
-from tidl_sim.windows import pair
+
+# Attributes that repeat the types of an operator's inputs.
+_INPUT_TYPES = (
+    "T", "U", "SrcT", "Index", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tindices",
+    "Tlen", "Tpaddings", "Tparams", "Tperm", "Tshape",
+)  # fmt: skip
+# These count inputs or outputs, or matter only to training or to the choice of a kernel.
+_INERT = (
+    "N", "num_split", "exponential_avg_factor", "grad_a", "grad_b", "use_cudnn_on_gpu",
+)  # fmt: skip
 
 
-def load_tensorflow(path: Path, size: InputSize) -> Model:
-    file = read_graph_def(path)
-    for name, dims in file.inputs.items():
-        file.inputs[name] = dims or (0, 0, 0, _trained_channels(file, name))
-    return build(file, Dialect(OPERATORS, _channels_last), size)
+def _is_inert(name: str, value: object) -> bool:
+    if name in _INPUT_TYPES:
+        return type_name(value) in NUMBER_TYPES
+    # An underscore marks TensorFlow's own notes, such as shapes and placement.
+    return name in _INERT or name.startswith("_")
 
 
 def _channels_last(file: OperatorModel, name: str) -> bool:
@@ -46,64 +52,69 @@ def _trained_channels(file: OperatorModel, name: str) -> int:
 
 
 def _layout(c: Call) -> Order:
-    return CHANNELS_FIRST if c.get("data_format") == "NCHW" else CHANNELS_LAST
+    return CHANNELS_FIRST if c.choice("data_format", "NHWC", ["NCHW"]) == "NCHW" else CHANNELS_LAST
 
 
-def _spatial(c: Call, name: str, values: list[int] | None = None) -> list[int]:
+def _height_and_width(c: Call, what: str, values: list[int]) -> list[int]:
+    c.counted(what, values, 4)
+    return values[2:] if _layout(c) == CHANNELS_FIRST else values[1:3]
+
+
+def _spatial(c: Call, name: str) -> list[int]:
     """The height and width of a four-value attribute."""
-    values = values or c.get(name, [1, 1, 1, 1])
-    batch, *rest = values
-    channels = rest.pop(0 if _layout(c) == CHANNELS_FIRST else 2)
-    if name and (batch, channels) != (1, 1):
+    values = c.get(name, [1, 1, 1, 1])
+    size = _height_and_width(c, name, values)
+    batch, channels = values[0], values[1 if _layout(c) == CHANNELS_FIRST else 3]
+    if (batch, channels) != (1, 1):
         across = "the batch" if batch != 1 else "channels"
         raise c.refuse(f"has {name} {values}, so it works across {across}; the device cannot")
-    return rest
+    return size
+
+
+def _is_same(c: Call) -> bool:
+    """For operators whose explicit padding we do not read."""
+    c.ignore("explicit_paddings")
+    return bool(c.choice("padding", "VALID", ["SAME"]) == "SAME")
 
 
 def _conv(c: Call) -> Result:
-    weights = floats(c.constant(1))
+    weights = c.weights(1, 4)
     window = layers.window_of(
         c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations")
     )
-    if c.get("padding") == "EXPLICIT":
-        pads = c.get("explicit_paddings")
-        before, after = (pair(_spatial(c, "", pads[side::2])) for side in (0, 1))
-        window = replace(window, before=before, after=after)
-    x = c.inputs[0]
-    groups = (
-        x.shape[1 if _layout(c) == CHANNELS_FIRST else 3] // weights.shape[2]
-        if isinstance(x, Value)
-        else 1
-    )
+    padding = c.choice("padding", "VALID", ["SAME", "EXPLICIT"])
+    pads = c.get("explicit_paddings", [])
+    if padding == "EXPLICIT":
+        before, after = (
+            _height_and_width(c, "explicit_paddings", pads[side::2]) for side in (0, 1)
+        )
+        window = layers.padded(c, window, before, after)
+    groups = nhwc.input_channels(c, _layout(c)) // weights.shape[2]
     if c.source.kind != "Conv2D":
         groups, weights = weights.shape[2], weights.reshape(*window.kernel, 1, -1)
     op = ops.Conv(weights.transpose(3, 2, 0, 1), groups=max(groups, 1), window=window)
-    return nhwc.convolve(c, op, c.get("padding") == "SAME", _layout(c))
+    return nhwc.convolve(c, op, padding == "SAME", _layout(c))
 
 
 def _conv_transpose(c: Call) -> Value:
-    weights = floats(c.constant(1))
-    if c.get("padding") == "EXPLICIT":
-        raise c.refuse("has explicit padding")
+    weights = c.weights(1, 4)
     window = layers.window_of(
         c, weights.shape[:-2], _spatial(c, "strides"), _spatial(c, "dilations")
     )
     op = ops.Deconv(weights.transpose(2, 3, 0, 1), window=window)
-    output = _spatial(c, "", c.integers(0))
-    return nhwc.deconvolve(c, op, c.value(2), output, c.get("padding") == "SAME", _layout(c))
+    output = _height_and_width(c, "its output's shape", c.integers(0))
+    return nhwc.deconvolve(c, op, c.value(2), output, _is_same(c), _layout(c))
 
 
 def _pool(c: Call, average: bool) -> Value:
-    if c.get("padding") == "EXPLICIT":
-        raise c.refuse("has explicit padding")
     window = layers.window_of(c, _spatial(c, "ksize"), _spatial(c, "strides"))
-    return nhwc.pool(c, window, c.get("padding") == "SAME", average, _layout(c))
+    return nhwc.pool(c, window, _is_same(c), average, _layout(c))
 
 
 def _bias_add(c: Call) -> Operand:
     x, bias = c.operand(), c.constant(1)
     trailing = x.ndim - 2 if _layout(c) == CHANNELS_FIRST else 0
-    return arithmetic.binary(c, "sum", x, bias.reshape(-1, *[1] * trailing))
+    return arithmetic.binary(c, "sum", x, bias.reshape(bias.size, *[1] * trailing))
 
 
 def _batch_norm(c: Call) -> Operand:
@@ -115,31 +126,58 @@ def _batch_norm(c: Call) -> Operand:
 
 
 def _matmul(c: Call) -> Operand:
-    if c.get("transpose_a"):
+    if c.get("transpose_a", False):
         raise c.refuse("transposes its input across the batch")
-    return layers.dense(c, c.value(), c.constant(1) if c.get("transpose_b") else c.constant(1).T)
+    matrix = c.weights(1, 2)
+    return layers.dense(c, c.value(), matrix if c.get("transpose_b", False) else matrix.T)
 
 
 def _dequantise(c: Call) -> Array:
-    stored, low, high = c.constant(0), c.constant(1).item(), c.constant(2).item()
-    limits, mode = np.iinfo(stored.dtype), c.get("mode", "MIN_COMBINED")
+    stored, low, high = c.constant(0), c.number(1), c.number(2)
+    mode = c.choice("mode", "MIN_COMBINED", ["MIN_FIRST", "SCALED"])
+    narrow = c.get("narrow_range", False)
+    c.choice("axis", -1)
+    c.choice("dtype", 1)
+    if stored.dtype.kind not in "iu":
+        raise c.refuse(f"has {stored.dtype} as input 1, where integers are expected")
+    limits = np.iinfo(stored.dtype)
     if mode == "SCALED":
-        lowest = limits.min + bool(c.get("narrow_range"))
+        lowest = limits.min + 1 if narrow else limits.min
         return floats(stored * max(high / limits.max, low / lowest if limits.min else 0))
     step = (high - low) / (limits.max - limits.min)
-    start = round(low / step) * step if mode == "MIN_FIRST" and step else low
+    start = np.round(low / step) * step if mode == "MIN_FIRST" and step else low
     return floats(start + (stored.astype(np.float64) - limits.min) * step)
 
 
 def _fake_quantise(c: Call) -> Operand:
-    low, high = (
-        c.constant(i).item() if c.has(i) else c.get(n) for i, n in ((1, "min"), (2, "max"))
-    )
-    return arithmetic.clip(c, c.operand(), low, 6 if abs(high - 6) < 0.01 else high)
+    """The range keeps its width, and is moved so that zero is one of its values."""
+    if c.source.kind.endswith("Vars"):
+        low, high = c.number(1), c.number(2)
+    else:
+        low, high = c.get("min", -6.0), c.get("max", 6.0)
+    lowest = 1 if c.get("narrow_range", False) else 0
+    highest = 2 ** c.choice("num_bits", 8, range(2, 17)) - 1
+    step = (np.float32(high) - np.float32(low)) / np.float32(highest - lowest)
+    if not 0 < step < np.inf:
+        raise c.refuse(f"has the range {low:g} to {high:g}")
+    zero = np.floor(np.clip(lowest - np.float32(low) / step, lowest, highest) + 0.5)
+    stored = Quantisation(float(step), int(zero), lowest, highest)
+    return quantisation.saturate(c, c.operand(), stored)
 
 
-def _unchanged(c: Call) -> Result:
-    return c.inputs[0] if c.inputs[0] is not None else c.operand()
+def _cast(c: Call) -> Operand:
+    c.choice("Truncate", False)
+    return arithmetic.cast(c, type_name(c.require("DstT", 0)))
+
+
+def _default(c: Call) -> Result:
+    c.ignore("dtype", "shape")
+    return c.input()
+
+
+def _shape(c: Call) -> Array:
+    c.ignore("out_type")
+    return movement.shape_of(c)
 
 
 OPERATORS: dict[str, Translator] = {
@@ -147,15 +185,15 @@ OPERATORS: dict[str, Translator] = {
     "Add": arithmetic.folding("sum"),
     "AddN": arithmetic.folding("sum"),
     "AddV2": arithmetic.folding("sum"),
-    "ArgMax": lambda c: layers.argmax(c, c.integers(1)[0], keep=False),
+    "ArgMax": lambda c: layers.argmax(c, c.integer(1), False, type_name(c.get("output_type", 9))),
     "AvgPool": partial(_pool, average=True),
     "BatchToSpaceND": nhwc.batch_to_space,
     "BiasAdd": _bias_add,
-    "Cast": lambda c: arithmetic.cast(c, np.dtype(DATA_TYPES[c.get("DstT")][0])),
-    "ConcatV2": lambda c: movement.concat(c, c.operands()[:-1], c.integers(len(c.inputs) - 1)[0]),
+    "Cast": _cast,
+    "ConcatV2": lambda c: movement.concat(c, c.operands()[:-1], c.integer(len(c.inputs) - 1)),
     "Conv2D": _conv,
     "Conv2DBackpropInput": _conv_transpose,
-    "DepthToSpace": lambda c: movement.depth_to_space(c, _layout(c), c.get("block_size")),
+    "DepthToSpace": lambda c: movement.depth_to_space(c, _layout(c), c.get("block_size", 0)),
     "DepthwiseConv2dNative": _conv,
     "Dequantize": _dequantise,
     "Exp": arithmetic.unary("exp"),
@@ -167,8 +205,8 @@ OPERATORS: dict[str, Translator] = {
     "FusedBatchNorm": _batch_norm,
     "FusedBatchNormV2": _batch_norm,
     "FusedBatchNormV3": _batch_norm,
-    "GatherV2": lambda c: movement.gather(c, c.integers(2)[0]),
-    "Identity": _unchanged,
+    "GatherV2": lambda c: nhwc.gather(c, c.integer(2)),
+    "Identity": Call.input,
     "LeakyRelu": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.2))),
     "MatMul": _matmul,
     "Max": nhwc.reduce("max"),
@@ -176,13 +214,13 @@ OPERATORS: dict[str, Translator] = {
     "Maximum": arithmetic.folding("maximum"),
     "Mean": nhwc.reduce("mean"),
     "Minimum": arithmetic.folding("minimum"),
-    "MirrorPad": lambda c: movement.pad(c, c.constant(1), c.get("mode").lower()),
+    "MirrorPad": lambda c: nhwc.pad(c, c.choice("mode", "REFLECT", ["SYMMETRIC"]).lower()),
     "Mul": arithmetic.folding("product"),
     "Neg": arithmetic.negate,
     "Pack": nhwc.pack,
     "Pad": nhwc.pad,
     "PadV2": nhwc.pad,
-    "PlaceholderWithDefault": _unchanged,
+    "PlaceholderWithDefault": _default,
     "Prod": nhwc.reduce("prod"),
     "RealDiv": arithmetic.folding("quotient"),
     "Relu": lambda c: arithmetic.clip(c, c.operand()),
@@ -191,20 +229,28 @@ OPERATORS: dict[str, Translator] = {
     "ResizeBilinear": partial(nhwc.resize, nearest=False),
     "ResizeNearestNeighbor": partial(nhwc.resize, nearest=True),
     "Rsqrt": arithmetic.unary("reciprocal square root"),
-    "Shape": movement.shape_of,
+    "Shape": _shape,
     "Sigmoid": arithmetic.unary("sigmoid"),
     "Slice": nhwc.slice_,
     "Softmax": lambda c: layers.softmax(c, c.value(), -1),
     "SpaceToBatchND": nhwc.space_to_batch,
-    "SpaceToDepth": lambda c: movement.space_to_depth(c, _layout(c), c.get("block_size")),
-    "Split": lambda c: nhwc.split_evenly(c, c.get("num_split")),
+    "SpaceToDepth": lambda c: movement.space_to_depth(c, _layout(c), c.get("block_size", 0)),
+    "Split": nhwc.split_evenly,
     "SplitV": nhwc.split_by_sizes,
     "Sqrt": arithmetic.unary("square root"),
     "Squeeze": lambda c: movement.squeeze(c, c.get("squeeze_dims", [])),
-    "StopGradient": _unchanged,
-    "StridedSlice": nhwc.strided_slice,
+    "StopGradient": Call.input,
+    "StridedSlice": partial(nhwc.strided_slice, masks_single=False),
     "Sub": arithmetic.folding("difference"),
     "Sum": nhwc.reduce("sum"),
     "Tanh": arithmetic.unary("tanh"),
     "Transpose": lambda c: movement.transpose(c, c.operand(), c.integers(1)),
 }
+_TAKE_INTEGERS = {
+    "Add", "AddN", "AddV2", "ArgMax", "Cast", "ConcatV2", "DepthToSpace", "ExpandDims", "FloorDiv",
+    "FloorMod", "GatherV2", "Identity", "Max", "MaxPool", "Maximum", "Minimum", "MirrorPad", "Mul",
+    "Pack", "Pad", "PadV2", "Relu", "Relu6", "Reshape", "ResizeBilinear", "ResizeNearestNeighbor",
+    "Shape", "Slice", "SpaceToDepth", "Split", "SplitV", "Squeeze", "StopGradient", "StridedSlice",
+    "Sub", "Transpose",
+}  # fmt: skip
+DIALECT = Dialect(OPERATORS, _channels_last, _TAKE_INTEGERS, _is_inert, _trained_channels)

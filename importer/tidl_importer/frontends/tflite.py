@@ -2,51 +2,48 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.frontends.model import InputSize, Model, Recorded
 from tidl_importer.frontends.operators import arithmetic, layers, movement, nhwc
 from tidl_importer.frontends.operators.call import (
     CHANNELS_LAST,
     Call,
-    Dilated,
     Operand,
     Result,
     Value,
 )
-from tidl_importer.frontends.operators.driver import Dialect, Translator, build
+from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.ir import host_functions, ops
 from tidl_importer.ir.base import floats
-from tidl_proto.tflite import read_tflite
 from tidl_sim.windows import Window, pair
 
-_SAME = 0
-_CUSTOM_SAME = 1  # custom operators store the C API's enum, not the schema's
+_SAME, _VALID = 0, 1
+# Custom operators store the C API's enum, not the schema's.
+_CUSTOM_SAME, _CUSTOM_VALID = 1, 2
 _CLIPS = {1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
-_TANH = 4
+_ARGMAX_TYPES = {2: "int32", 4: "int64"}
+# These repeat what the tensors say, or choose between kernels that differ only in rounding.
+_INERT = (
+    "depth_multiplier", "num_splits", "out_type", "values_count",
+    "asymmetric_quantize_inputs", "pot_scale_int16", "quantized_bias_type",
+)  # fmt: skip
 
 
-def load_tflite(path: Path, size: InputSize) -> Model:
-    file = read_tflite(path)
-    model = build(file, Dialect(OPERATORS, lambda *_: True), size)
-    for name in file.inputs.keys() & file.quantised.keys():
-        scale, zero, lowest, _ = file.quantised[name]
-        recorded = Recorded(str(path), scale, (zero - lowest,))
-        model.recorded = {node.name: recorded for node in model.graph.inputs}
-    return model
+def _activation(c: Call) -> int:
+    return int(c.choice("fused_activation_function", 0, _CLIPS))
 
 
-def _activated(c: Call, x: Operand) -> Operand:
-    kind = c.get("fused_activation_function", 0)
-    if kind == _TANH:
-        return arithmetic.function_of(c, "tanh", x)
+def _activated(c: Call, kind: int, x: Operand) -> Operand:
     return arithmetic.clip(c, x, *_CLIPS[kind]) if kind else x
 
 
 def _fused(translate: Callable[[Call], Operand]) -> Translator:
-    return lambda c: _activated(c, translate(c))
+    return lambda c: _activated(c, _activation(c), translate(c))
+
+
+def _is_same(c: Call) -> bool:
+    return bool(c.choice("padding", _SAME, [_VALID]) == _SAME)
 
 
 def _pair(c: Call, name: str) -> list[int]:
@@ -54,44 +51,60 @@ def _pair(c: Call, name: str) -> list[int]:
 
 
 def _conv(c: Call) -> Result:
-    weights, x = floats(c.constant(1)), c.inputs[0]
+    weights = c.weights(1, 4)
     dilation = _pair(c, "dilation_{}_factor")
     window = layers.window_of(c, weights.shape[1:-1], _pair(c, "stride_{}"), dilation)
-    channels = (x.source if isinstance(x, Dilated) else c.value()).shape[-1]
+    channels = nhwc.input_channels(c)
     depthwise = c.source.kind == "DEPTHWISE_CONV_2D"
     weights = weights.transpose(3, 0, 1, 2) if depthwise else weights.transpose(0, 3, 1, 2)
     groups = max(channels // weights.shape[1], 1)
     op = ops.Conv(weights, layers.bias_of(c, 2, len(weights)), groups=groups, window=window)
-    return nhwc.convolve(c, op, c.get("padding", 0) == _SAME, then=partial(_activated, c))
+    return nhwc.convolve(c, op, _is_same(c), then=partial(_activated, c, _activation(c)))
 
 
 def _deconv(c: Call, stride: list[int], bias_index: int) -> ops.Deconv:
-    weights = floats(c.constant(1)).transpose(0, 3, 1, 2)
+    weights = c.weights(1, 4).transpose(0, 3, 1, 2)
     window = layers.window_of(c, weights.shape[2:], stride)
     return ops.Deconv(weights, layers.bias_of(c, bias_index, len(weights)), window=window)
 
 
 def _conv_transpose(c: Call) -> Value:
     op = _deconv(c, _pair(c, "stride_{}"), 3)
-    return nhwc.deconvolve(c, op, c.value(2), c.integers(0)[1:3], c.get("padding", 0) == _SAME)
+    return nhwc.deconvolve(c, op, c.value(2), c.integers(0, 4)[1:3], _is_same(c))
 
 
 def _pool(c: Call, average: bool) -> Value:
-    kernel = [c.get("filter_height"), c.get("filter_width")]
+    kernel = [c.get("filter_height", 0), c.get("filter_width", 0)]
     window = layers.window_of(c, kernel, _pair(c, "stride_{}"))
-    return nhwc.pool(c, window, c.get("padding", 0) == _SAME, average)
+    return nhwc.pool(c, window, _is_same(c), average)
 
 
 def _fully_connected(c: Call) -> Operand:
-    if c.get("weights_format"):
+    if c.get("weights_format", 0):
         raise c.refuse("has shuffled weights")
-    matrix = c.constant(1)
-    result = layers.dense(c, c.value(), matrix, layers.bias_of(c, 2, len(matrix)))
-    return result if c.get("keep_num_dims") else movement.reshape(c, result, [-1, len(matrix)])
+    x, matrix = c.value(), c.weights(1, 2)
+    outputs, inputs = matrix.shape
+    rows = x if x.shape[-1:] == (inputs,) else movement.reshape(c, x, [-1, inputs])
+    assert isinstance(rows, Value)
+    result = layers.dense(c, rows, matrix, layers.bias_of(c, 2, outputs))
+    return result if c.get("keep_num_dims", False) else movement.reshape(c, result, [-1, outputs])
+
+
+def _reshape(c: Call) -> Operand:
+    """The shape in the options counts only where no input gives a list."""
+    older = c.get("new_shape", [])
+    given = c.optional(1)
+    is_listed = given is not None and given.ndim == 1
+    return movement.reshape(c, c.operand(), c.integers(1) if is_listed else older)
+
+
+def _argmax(c: Call) -> Operand:
+    dtype = _ARGMAX_TYPES[c.choice("output_type", 4, _ARGMAX_TYPES)]
+    return layers.argmax(c, c.integer(1), False, dtype)
 
 
 def _softmax(c: Call) -> Value:
-    x, beta = c.value(), c.get("beta", 1)
+    x, beta = c.value(), c.get("beta", 0.0)
     return layers.softmax(
         c, x if beta == 1 else c.apply(ops.Affine.of(x.node.channels, beta), x), -1
     )
@@ -99,7 +112,13 @@ def _softmax(c: Call) -> Value:
 
 def _custom_options(c: Call, count: int) -> list[int]:
     """Padding, stride width, stride height and, for pooling, filter width and filter height."""
-    return [int(word) for word in np.frombuffer(c.get("custom"), "<i4", count)]
+    data = c.get("custom", b"")
+    words: list[int] = np.frombuffer(data, "<i4", len(data) // 4).tolist()
+    if len(words) < count or words[0] not in (_CUSTOM_SAME, _CUSTOM_VALID):
+        raise c.refuse("has custom options that are not MediaPipe's")
+    if any(words[count : count + 1]):
+        raise c.refuse("has a fused activation, which we do not compute for a custom operator")
+    return words[:count]
 
 
 def _transpose_conv_bias(c: Call) -> Value:
@@ -125,43 +144,43 @@ def _max_pool_with_argmax(c: Call) -> list[Value]:
 
 def _max_unpool(c: Call) -> Value:
     window, same = _custom_window(c)
-    values, places = (c.arranged(c.value(index), CHANNELS_LAST) for index in (0, 1))
+    values, places = (c.map(c.value(index), CHANNELS_LAST) for index in (0, 1))
+    if values.shape != places.shape:
+        raise c.refuse("has values and positions of different shapes")
     size = pair(np.multiply(values.shape[1:], window.stride))
     restore = partial(
         host_functions.unpool, window=window.same(size) if same else window, size=size
     )
     op = ops.HostOnly("max unpooling", (values.channels, *size), restore)
-    return Value(c.add(op, values, places), CHANNELS_LAST)
+    return c.value().holding(c.add(op, values, places), CHANNELS_LAST)
 
 
 OPERATORS: dict[str, Translator] = {
     "ABS": lambda c: arithmetic.prelu(c, np.array(-1)),
     "ADD": _fused(arithmetic.folding("sum")),
     "ADD_N": arithmetic.folding("sum"),
-    "ARG_MAX": lambda c: layers.argmax(c, c.integers(1)[0], keep=False),
+    "ARG_MAX": _argmax,
     "AVERAGE_POOL_2D": _fused(partial(_pool, average=True)),
     "BATCH_TO_SPACE_ND": nhwc.batch_to_space,
     "CONCATENATION": _fused(lambda c: movement.concat(c, c.operands(), c.get("axis", 0))),
     "CONV_2D": _conv,
     "Convolution2DTransposeBias": _transpose_conv_bias,
     "DEPTHWISE_CONV_2D": _conv,
-    "DEPTH_TO_SPACE": lambda c: movement.depth_to_space(c, CHANNELS_LAST, c.get("block_size")),
+    "DEPTH_TO_SPACE": lambda c: movement.depth_to_space(c, CHANNELS_LAST, c.get("block_size", 0)),
     "DEQUANTIZE": Call.operand,
     "DIV": _fused(arithmetic.folding("quotient")),
     "EXP": arithmetic.unary("exp"),
     "EXPAND_DIMS": lambda c: movement.unsqueeze(c, c.operand(), c.integers(1)),
     "FULLY_CONNECTED": _fused(_fully_connected),
-    "GATHER": lambda c: movement.gather(c, c.get("axis", 0)),
+    "GATHER": lambda c: nhwc.gather(c, c.get("axis", 0)),
     "HARD_SWISH": arithmetic.unary("hard-swish"),
-    "LEAKY_RELU": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0))),
+    "LEAKY_RELU": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.0))),
     "LOGISTIC": arithmetic.unary("sigmoid"),
     "MAXIMUM": arithmetic.folding("maximum"),
     "MAX_POOL_2D": _fused(partial(_pool, average=False)),
     "MEAN": nhwc.reduce("mean"),
     "MINIMUM": arithmetic.folding("minimum"),
-    "MIRROR_PAD": lambda c: movement.pad(
-        c, c.constant(1), "symmetric" if c.get("mode") else "reflect"
-    ),
+    "MIRROR_PAD": lambda c: nhwc.pad(c, "symmetric" if c.choice("mode", 0, [1]) else "reflect"),
     "MUL": _fused(arithmetic.folding("product")),
     "MaxPoolingWithArgmax2D": _max_pool_with_argmax,
     "MaxUnpooling2D": _max_unpool,
@@ -177,23 +196,29 @@ OPERATORS: dict[str, Translator] = {
     "RELU6": lambda c: arithmetic.clip(c, c.operand(), 0, 6),
     "RELU_0_TO_1": lambda c: arithmetic.clip(c, c.operand(), 0, 1),
     "RELU_N1_TO_1": lambda c: arithmetic.clip(c, c.operand(), -1, 1),
-    "RESHAPE": lambda c: movement.reshape(
-        c, c.operand(), c.integers(1) if c.has(1) else c.get("new_shape")
-    ),
+    "RESHAPE": _reshape,
     "RESIZE_BILINEAR": partial(nhwc.resize, nearest=False),
     "RESIZE_NEAREST_NEIGHBOR": partial(nhwc.resize, nearest=True),
     "SHAPE": movement.shape_of,
     "SLICE": nhwc.slice_,
     "SOFTMAX": _softmax,
     "SPACE_TO_BATCH_ND": nhwc.space_to_batch,
-    "SPACE_TO_DEPTH": lambda c: movement.space_to_depth(c, CHANNELS_LAST, c.get("block_size")),
-    "SPLIT": lambda c: nhwc.split_evenly(c, c.output_count),
+    "SPACE_TO_DEPTH": lambda c: movement.space_to_depth(c, CHANNELS_LAST, c.get("block_size", 0)),
+    "SPLIT": nhwc.split_evenly,
     "SPLIT_V": nhwc.split_by_sizes,
     "SQUEEZE": lambda c: movement.squeeze(c, c.get("squeeze_dims", [])),
-    "STRIDED_SLICE": nhwc.strided_slice,
+    "STRIDED_SLICE": partial(nhwc.strided_slice, masks_single=True),
     "SUB": _fused(arithmetic.folding("difference")),
     "SUM": nhwc.reduce("sum"),
     "TANH": arithmetic.unary("tanh"),
     "TRANSPOSE": lambda c: movement.transpose(c, c.operand(), c.integers(1)),
     "TRANSPOSE_CONV": _fused(_conv_transpose),
 }
+# Quantised tensors count as real; these are for integers that stand for themselves.
+_TAKE_INTEGERS = {
+    "ADD", "ADD_N", "ARG_MAX", "CONCATENATION", "DEPTH_TO_SPACE", "DIV", "EXPAND_DIMS", "GATHER",
+    "MAXIMUM", "MINIMUM", "MIRROR_PAD", "MUL", "PACK", "PAD", "PADV2", "REDUCE_MAX", "RESHAPE",
+    "RESIZE_NEAREST_NEIGHBOR", "SHAPE", "SLICE", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE",
+    "STRIDED_SLICE", "SUB", "TRANSPOSE",
+}  # fmt: skip
+DIALECT = Dialect(OPERATORS, lambda *_: True, _TAKE_INTEGERS, lambda name, _: name in _INERT)

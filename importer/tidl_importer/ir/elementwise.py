@@ -47,10 +47,17 @@ class Eltwise(Rescaled):
 
 @dataclass(frozen=True, eq=False)
 class Clip(Op):
-    """ReLU by default."""
+    """ReLU by default.
+
+    One with a `step` is the range of a quantised tensor, whose values are that far apart. Its
+    limits may only have been measured, in which case the model's data hardly reaches them.
+    """
 
     low: float = 0.0
     high: float = np.inf
+    step: float = 0.0
+    # Whether the result is rounded to the step. The device has only its own rounding.
+    rounds: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
         if not self.low < self.high:
@@ -58,4 +65,5 @@ class Clip(Op):
         return inputs[0]
 
     def run(self, *inputs: Array) -> Array:
-        return inputs[0].clip(np.float32(self.low), np.float32(self.high))
+        x = inputs[0].clip(np.float32(self.low), np.float32(self.high))
+        return np.rint(x / np.float32(self.step)) * np.float32(self.step) if self.rounds else x

@@ -26,6 +26,8 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "square root": np.sqrt,
     "reciprocal square root": lambda x: 1 / np.sqrt(x),
     "floor": np.floor,
+    "rounding to whole numbers": np.trunc,
+    "a test for zero": lambda x: x != 0,
 }
 
 

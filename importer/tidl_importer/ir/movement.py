@@ -14,6 +14,8 @@ from tidl_sim.windows import Pair, channels_first, channels_last, padded, pair
 class Input(Op):
     dims: Shape
     signed: bool = True
+    # What its type can hold.
+    limits: tuple[float, float] = (-math.inf, math.inf)
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.dims

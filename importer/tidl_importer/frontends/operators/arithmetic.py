@@ -1,28 +1,35 @@
 """Operators that work value by value. On constants they are computed here and now."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
-from tidl_importer.frontends.operators.call import Call, Operand, Value
+from tidl_importer.frontends.operators.call import ACROSS_BATCH, Call, Operand, Value, is_whole
+from tidl_importer.frontends.operators.movement import reshape
+from tidl_importer.frontends.operators.quantisation import value_range
 from tidl_importer.ir import host_functions, ops
 from tidl_importer.ir.base import floats
+from tidl_proto.operators import NUMBER_TYPES
 from tidl_sim.fixed import Array
 
+# Integers that a model's sums and products are not expected to overflow.
+_WIDE_INTEGERS = ("int32", "int64")
 
-def _divide(a: Array, b: Array) -> Array:
-    whole = a.dtype.kind in "iu" and b.dtype.kind in "iu"
-    return np.trunc(a / b).astype(np.int64) if whole else np.asarray(a / b)
+
+def _divide_whole(a: Array, b: Array) -> Array:
+    """Toward zero."""
+    return np.asarray((a - np.fmod(a, b)) // b)
 
 
 BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "sum": np.add,
     "difference": np.subtract,
     "product": np.multiply,
-    "quotient": _divide,
+    "quotient": np.divide,
+    "whole quotient": _divide_whole,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "power": np.power,
@@ -34,21 +41,36 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
 
 def folding(name: str) -> Callable[[Call], Operand]:
     """The translator of an operator that combines all of its inputs."""
-    return lambda c: reduce(lambda a, b: binary(c, name, a, b), c.operands())
+    return lambda c: _fold(c, name)
+
+
+def _fold(c: Call, name: str) -> Operand:
+    operands, dtype = c.operands(), c.type_of(0)
+    if name == "comparison":
+        c.result_type = "bool"
+    elif is_whole(dtype) and name not in ("maximum", "minimum"):
+        computed = any(isinstance(x, Value) for x in operands)
+        if dtype == "bool" or (computed and dtype not in _WIDE_INTEGERS):
+            raise c.refuse(f"takes a {name} of {dtype} values, which can wrap around")
+        name = "whole quotient" if name == "quotient" else name
+    return reduce(lambda a, b: binary(c, name, a, b), operands)
 
 
 def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
-    shape = np.broadcast_shapes(a.shape, b.shape)
+    shape = c.broadcast(a.shape, b.shape)
     if isinstance(a, Value) and isinstance(b, Value):
         return _of_tensors(c, name, a, b)
     x, constant = (a, b) if isinstance(a, Value) else (b, a)
     assert not isinstance(constant, Value)
     if not isinstance(x, Value):
-        c.check_size(shape)
+        if name == "power":  # numpy refuses an integer's negative powers
+            return np.asarray(np.power(constant, x, dtype=np.float64)).astype(constant.dtype)
         return np.asarray(BINARY[name](constant, x))
-    if shape != x.shape:
-        raise c.refuse(f"stretches its input to the shape of a constant, {list(shape)}")
-    aligned, first = align(x, constant), x is a
+    first = x is a
+    if shape != x.shape and math.prod(shape) == math.prod(x.shape):
+        x = reshape(c, x, shape)
+        assert isinstance(x, Value)
+    aligned = align(c, x, constant)
     per_channel = aligned.size == aligned.shape[1]
     channels, values = x.node.channels, aligned.ravel()
     op: ops.Op | None = None
@@ -73,10 +95,16 @@ def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
     )
 
 
-def align(x: Value, constant: Array) -> Array:
+def align(c: Call, x: Value, constant: Array) -> Array:
     """A constant that broadcasts against `x`, laid out for `x`'s node, and as small as can be."""
+    if (shape := c.broadcast(x.shape, constant.shape)) != x.shape:
+        raise c.refuse(f"stretches its input to the shape of a constant, {list(shape)}")
     constant = floats(constant).reshape((1,) * (x.ndim - constant.ndim) + constant.shape)
-    constant = (constant[0] if x.batched else constant).transpose(np.argsort(x.order))[None]
+    if x.batched:
+        if len(constant) > 1 and (constant != constant[0]).any():
+            raise c.refuse(ACROSS_BATCH)
+        constant = np.asarray(constant[0])
+    constant = np.atleast_1d(constant.transpose(np.argsort(x.order)))[None]
     for axis in range(constant.ndim):
         if (constant == (first := constant.take([0], axis))).all():
             constant = first
@@ -84,8 +112,10 @@ def align(x: Value, constant: Array) -> Array:
 
 
 def _of_tensors(c: Call, name: str, a: Value, b: Value) -> Value:
-    if a.ndim != b.ndim or a.batched != b.batched:
+    if a.ndim != b.ndim:
         raise c.refuse(f"combines tensors of {a.ndim} and {b.ndim} axes")
+    if a.frames != b.frames:
+        raise c.refuse(ACROSS_BATCH)
     layout = a if a.node.size >= b.node.size else b
     first, second = c.arranged(a, layout.order), c.arranged(b, layout.order)
     op: ops.Op
@@ -111,11 +141,13 @@ def function_of(c: Call, name: str, x: Operand) -> Operand:
     function = host_functions.UNARY[name]
     if isinstance(x, Value):
         return c.apply(ops.HostOnly(name, x.node.shape, function), x)
-    return np.asarray(function(x))
+    return np.asarray(function(floats(x)))
 
 
 def clip(c: Call, x: Operand, low: float = 0, high: float = np.inf) -> Operand:
-    return c.apply(ops.Clip(low, high), x) if isinstance(x, Value) else np.clip(x, low, high)
+    if isinstance(x, Value):
+        return c.apply(ops.Clip(low, high), x)
+    return np.asarray(np.clip(x, float(low), float(high))).astype(x.dtype)
 
 
 def negate(c: Call) -> Operand:
@@ -125,8 +157,9 @@ def negate(c: Call) -> Operand:
 def prelu(c: Call, slopes: Array) -> Operand:
     x = c.operand()
     if not isinstance(x, Value):
+        c.broadcast(x.shape, slopes.shape)
         return np.where(x < 0, x * slopes, x)
-    aligned = align(x, slopes)
+    aligned = align(c, x, slopes)
     if aligned.size != aligned.shape[1]:
         what = "a PReLU whose slope varies across the map"
         op = ops.HostOnly(what, x.node.shape, lambda data: np.where(data < 0, data * aligned, data))
@@ -137,38 +170,32 @@ def prelu(c: Call, slopes: Array) -> Operand:
 def batch_norm(c: Call, axis: int, epsilon: float) -> Operand:
     """Inputs: the tensor, scale, shift, mean and variance."""
     x = c.value()
-    scale, shift, mean, variance = (c.constant(i).astype(np.float64).ravel() for i in range(1, 5))
     if c.axis(x, axis) != 0:
         raise c.refuse("normalises along an axis other than the channels")
+    scale, shift, mean, variance = (
+        c.counted(f"input {i + 1}", c.constant(i).astype(np.float64).ravel(), x.node.channels)
+        for i in range(1, 5)
+    )
     gain = scale / np.sqrt(variance + epsilon)
     op = ops.Affine.of(x.node.channels, gain, shift - mean * gain)
     return c.apply(replace(op, statistics=(mean, variance)), x)
 
 
-def implied_activation(
-    c: Call, x: Operand, scale: float, zero: int, low: int, high: int
-) -> Operand:
-    """Quantisers drop a ReLU or a clip that the integers' own range performs.
-
-    A range that a clip set is a whole number wide. Any other was measured, and is not a limit.
-    """
+def cast(c: Call, dtype: str) -> Operand:
+    """A tensor's rounding to a narrower float is noise, and is left out."""
+    x, c.result_type = c.operand(), dtype
+    if dtype not in NUMBER_TYPES:
+        raise c.refuse(f"casts to {dtype}, a type that we do not compute with")
     if not isinstance(x, Value):
+        return x.astype(dtype)
+    if not is_whole(dtype) or x.dtype in (dtype, "bool"):
         return x
-    if zero == low and abs((high - zero) * scale - 6) < 0.01:
-        return clip(c, x, 0, 6)
-    if isinstance(x.node.op, ops.Weighted | ops.Eltwise):
-        for steps in (high - low, high - low - 1):  # a symmetric range leaves out the lowest value
-            if (width := round(steps * scale)) and abs(steps * scale / width - 1) < 1e-5:
-                top = width if zero == low else round(2 * (high - zero) * scale) / 2
-                if abs(top - (high - zero) * scale) <= scale:
-                    return clip(c, x, top - width, top)
-    return clip(c, x) if zero == low and x.node.signed else x
-
-
-def cast(c: Call, dtype: np.dtype[Any]) -> Operand:
-    x = c.operand()
-    if not isinstance(x, Value):
-        return x.astype(np.float32 if dtype.kind == "f" else dtype)
-    if dtype.kind == "f" or isinstance(x.node.op, ops.ArgMax):
-        return x
-    return c.apply(ops.HostOnly("rounding to whole numbers", x.node.shape, np.trunc), x)
+    if dtype == "bool":
+        return function_of(c, "a test for zero", x)
+    if not is_whole(x.dtype):
+        return function_of(c, "rounding to whole numbers", x)
+    least, most = value_range(x.node)
+    fits = np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max
+    if not (fits or dtype in _WIDE_INTEGERS or np.can_cast(x.dtype, dtype)):
+        raise c.refuse(f"casts {x.dtype} to {dtype}, which can wrap around")
+    return x

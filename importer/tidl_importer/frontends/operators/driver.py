@@ -1,25 +1,18 @@
-"""Walking a model's operators into a graph."""
+"""Walking a model's operators, from its inputs to every tensor that they give."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from tidl_importer.frontends.model import (
-    InputSize,
-    Model,
-    RefusalError,
-    failed_node,
-    is_unknown,
-    make_node,
-)
-from tidl_importer.frontends.operators.arithmetic import implied_activation
-from tidl_importer.frontends.operators.call import CHANNELS_LAST, Call, Dilated, Result, Value
+from tidl_importer.frontends.model import RefusalError, failed_node, is_unknown
+from tidl_importer.frontends.operators.call import Call, Dilated, Operand, Result, Value, is_whole
+from tidl_importer.frontends.operators.quantisation import saturate
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node, Output, Source, ancestors
+from tidl_importer.ir.graph import Node, Source
 from tidl_proto.errors import InputError, Place
-from tidl_proto.operators import MAX_OPERATORS, Operator, OperatorModel
+from tidl_proto.operators import MAX_OPERATORS, NUMBER_TYPES, Operator, OperatorModel
 
 Translator = Callable[[Call], Result | Sequence[Result]]
 
@@ -28,54 +21,50 @@ Translator = Callable[[Call], Result | Sequence[Result]]
 class Dialect:
     translators: Mapping[str, Translator]
     channels_last: Callable[[OperatorModel, str], bool]
-    # Whether an attribute that no translator read refuses the operator.
-    strict: bool = False
+    # The operators whose translators are right for tensors of integers too.
+    take_integers: Collection[str]
+    # Whether an attribute cannot change any operator's result. All others must be read.
+    is_inert: Callable[[str, object], bool] = lambda name, value: False
+    # The channels of an input whose shape the file does not give, or 0 if nothing shows them.
+    channels_of: Callable[[OperatorModel, str], int] = lambda file, name: 0
 
 
-def build(file: OperatorModel, dialect: Dialect, size: InputSize) -> Model:
+@dataclass
+class Translation:
+    # By the name of each tensor and, where no tensor has that name, of the layer that gives it.
+    values: dict[str, Operand]
+    # The tensors of each layer that has several.
+    layers: dict[str, list[str]]
+
+
+def translate(file: OperatorModel, dialect: Dialect, inputs: dict[str, Value]) -> Translation:
+    """Every declared output gets a value, which is a failed node if we cannot compute it."""
     place = Place(str(file.files[0]))
-    values: dict[str, Result] = dict(file.constants)
-    batch = 1
-    read = {name for operator in file.operators for name in operator.inputs}
-    for name, dims in file.inputs.items():
-        if name in read:
-            source = Source(name, "Input", place)
-            values[name] = _input(source, dims, size, dialect.channels_last(file, name))
-            batch = max(batch, *(dims or (1,))[:1])
+    values: dict[str, Result] = {**file.constants, **inputs}
     for operator in _in_order(file, place):
         source = Source(operator.name, operator.kind, place)
-        inputs = [_find(values, name, source) for name in operator.inputs]
-        call = Call(source, inputs, operator.attributes, len(operator.outputs), file.opset, batch)
-        results = _translate(call, dialect)
-        # TensorFlow names an operator's later outputs only where they are read.
-        names = [*operator.outputs, *(f"{operator.name}:{i}" for i in range(1, len(results)))]
-        for name, result in zip(names, results, strict=False):
-            if name in file.quantised and isinstance(result, Value) and not is_unknown(result.node):
-                result = implied_activation(call, result, *file.quantised[name])
-            values[name] = result
-    tensors = {name: _output(name, v) for name, v in values.items() if isinstance(v, Value)}
-    outputs = [tensors[name] for name in file.outputs if name in tensors]
-    if not outputs:
-        raise InputError(place, "has no output that depends on an input")
-    graph = Graph.of(outputs, ancestors(output.node for output in tensors.values()))
-    return Model(graph, tensors, file.files, batch=batch)
+        given = [_find(file, values, name, source) if name else None for name in operator.inputs]
+        call = Call(source, given, operator.attributes, len(operator.outputs), file.opset)
+        call.ignore(*operator.defaulted)
+        results = _results(call, operator, file, dialect)
+        values.update(zip(operator.outputs, results, strict=True))
+    values.pop("", None)
+    for name in file.outputs:
+        values[name] = _find(file, values, name, Source(name, "Output", place))
+    found = Translation({name: _finished(name, x, place) for name, x in values.items()}, {})
+    for operator in file.operators:
+        outputs = [name for name in operator.outputs if name]
+        if operator.name in found.values:
+            continue
+        if len(outputs) == 1:
+            found.values[operator.name] = found.values[outputs[0]]
+        elif tensors := [name for name in outputs if isinstance(found.values[name], Value)]:
+            found.layers[operator.name] = tensors
+    return found
 
 
-def _input(source: Source, dims: tuple[int, ...] | None, size: InputSize, last: bool) -> Value:
-    dims = dims or (0, 0, 0, 0)
-    if len(dims) == 4:
-        channels, height, width = (dims[3], *dims[1:3]) if last else dims[1:]
-        node = make_node(source, ops.Input(size.resolve(source, channels, height, width)))
-        return Value(node, CHANNELS_LAST) if last else Value.of(node)
-    if len(dims) == 3:
-        shape = size.resolve(source, 1, *dims[1:])
-        return Value.of(
-            make_node(source, ops.Reshape(shape[1:]), make_node(source, ops.Input(shape)))
-        )
-    if len(dims) != 2:
-        raise InputError(source, f"has {len(dims)} axes", "the device takes 2 to 4")
-    shape = size.resolve(source, 1, 0, 0) if size.width else size.resolve(source, dims[1], 1, 1)
-    return Value.of(make_node(source, ops.flatten(shape), make_node(source, ops.Input(shape))))
+def refused(source: Source, cause: str, *inputs: Node, hint: str = "") -> Value:
+    return Value.of(failed_node(source, RefusalError(source, cause, hint), *inputs))
 
 
 def _in_order(file: OperatorModel, place: Place) -> Iterator[Operator]:
@@ -105,36 +94,73 @@ def _in_order(file: OperatorModel, place: Place) -> Iterator[Operator]:
         ) from None
 
 
-def _find(values: dict[str, Result], name: str, source: Source) -> Result | None:
-    if not name or name in values:
-        return values.get(name)
-    fault = RefusalError(source, f'reads "{name}", which nothing that we can read provides')
-    return Value.of(failed_node(source, fault))
+def _find(file: OperatorModel, values: dict[str, Result], name: str, reader: Source) -> Result:
+    if name in values:
+        return values[name]
+    if (dtype := file.types.get(name, "float32")) not in NUMBER_TYPES:
+        return refused(reader, f'reads "{name}", whose type ({dtype}) we do not compute with')
+    return refused(reader, f'reads "{name}", which nothing that we can read provides')
 
 
-def _translate(c: Call, dialect: Dialect) -> Sequence[Result]:
-    tensors = [x.source if isinstance(x, Dilated) else x for x in c.inputs]
-    nodes = [x.node for x in tensors if isinstance(x, Value)]
-    translate = dialect.translators.get(c.source.kind)
-    if translate is None:
+def _finished(name: str, x: Result, place: Place) -> Operand:
+    if isinstance(x, Dilated):
+        cause = "works across the batch, other than to dilate a convolution"
+        return refused(Source(name, "", place), cause, x.source.node)
+    return x
+
+
+def _results(c: Call, operator: Operator, file: OperatorModel, dialect: Dialect) -> list[Result]:
+    """One for each of the operator's outputs."""
+    given = (x.source if isinstance(x, Dilated) else x for x in c.inputs)
+    tensors = [x for x in given if isinstance(x, Value)]
+    nodes = tuple(x.node for x in tensors)
+    if c.source.kind not in dialect.translators:
         op = ops.HostOnly(f"a {c.source.kind} operator")
-        return [Value.of(Node(c.source.layer, op, tuple(nodes), (c.source,)))] * c.output_count
+        return [Value.of(Node(c.source.layer, op, nodes, (c.source,)))] * c.output_count
     fault = None
     try:
         if not any(map(is_unknown, nodes)):
-            with np.errstate(all="ignore"):
-                result = translate(c)
-            for name in c.attributes.keys() - c.read if dialect.strict else ():
-                raise c.refuse(f"has the attribute {name}, which we do not know")
-            results = result if isinstance(result, Sequence) else [result]
-            return [x if isinstance(x, Value | Dilated) else np.asarray(x) for x in results]
+            results = _translated(c, tensors, dialect)
+            for index in range(len(results), c.output_count):
+                cause = f'has the output "{operator.outputs[index]}", which we do not compute'
+                results.append(refused(c.source, cause, *nodes))
+            named = zip(operator.outputs, results, strict=False)
+            return [_as_stored(c, x, name, file) for name, x in named]
     except InputError as error:
         fault = error
-    # Shapes and attributes come from the file, so any of these can be its doing.
-    except (ops.ShapeError, ValueError, TypeError, LookupError, ArithmeticError) as error:
-        fault = c.refuse(f"has inputs or attributes that do not fit: {error}")
+    except ops.ShapeError as error:
+        fault = c.refuse(str(error))
     return [Value.of(failed_node(c.source, fault, *nodes))] * c.output_count
 
 
-def _output(name: str, value: Value) -> Output:
-    return Output(name, value.node, (ops.Transpose(value.order),) if value.is_transposed else ())
+def _translated(c: Call, tensors: list[Value], dialect: Dialect) -> list[Result]:
+    """Refuses an operator that has a type, an attribute or an input that we did not follow."""
+    for tensor in tensors:
+        if is_whole(tensor.dtype) and c.source.kind not in dialect.take_integers:
+            raise c.refuse(f"works on {tensor.dtype} values, and we compute it only on floats")
+    with np.errstate(all="ignore"):
+        result = dialect.translators[c.source.kind](c)
+    for name, value in sorted(c.attributes.items()):
+        if name not in c.read and not dialect.is_inert(name, value):
+            raise c.refuse(f"has the attribute {name}, which we do not know")
+    for index in range(len(c.inputs)):
+        if c.has(index) and index not in c.read_inputs:
+            raise c.refuse(f"has an input {index + 1}, which we do not know")
+    results: list[Result] = []
+    for x in result if isinstance(result, Sequence) else [result]:
+        if isinstance(x, Value):
+            results.append(replace(x, dtype=c.result_type or tensors[0].dtype))
+        else:
+            results.append(x if isinstance(x, Dilated) else np.asarray(x))
+    return results
+
+
+def _as_stored(c: Call, x: Result, name: str, file: OperatorModel) -> Result:
+    """Applies what the file says of the tensor itself: its type, and its range if quantised."""
+    if (dtype := file.types.get(name, "float32")) not in NUMBER_TYPES:
+        raise c.refuse(f"gives a type ({dtype}) that we do not compute with")
+    if name not in file.quantised or isinstance(x, Dilated):
+        return x
+    if isinstance(x, Value) and is_unknown(x.node):
+        return x
+    return saturate(c, x, file.quantised[name])

@@ -1,0 +1,1 @@
+"""The functions of docs/python.md, one module for each."""
