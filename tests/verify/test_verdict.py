@@ -128,6 +128,19 @@ def test_missed_boxes_fail_a_detector():
         assert bool(score.failures()) == fails
 
 
+@pytest.mark.parametrize(("small", "lost"), [("depths", 0), ("scores", 20)])
+def test_the_least_of_many_values_pass_and_another_kind_does_not(small, lost):
+    random = np.random.default_rng(0)
+    truth = random.uniform(40, 180, 400) + random.normal(0, 5, (32, 400))
+    if small == "depths":
+        truth[:, ::4] = random.normal(0, 6, 100) + random.normal(0, 0.7, (32, 100))
+    else:
+        truth[:, ::20] = random.uniform(0.3, 0.7, (32, 20))
+    score = Values("points", [400], varied=True)
+    score.add(np.rint(truth / 1.5) * 1.5, truth, [])
+    assert len(score.figures().get("lost_parts", [])) == lost
+
+
 def test_nearly_dead_channels_of_a_feature_map_do_not_fail_it():
     truth = np.random.default_rng(0).normal(0, 20, (16, 16, 4, 4)).clip(0)
     truth[:, 0] = truth[:, 0] / 200 + 0.05

@@ -25,7 +25,7 @@ from tidl_sim.machine import Run
 _LAYER_VALUES = 100 << 20
 _MOST_FRAMES = 256
 # A vector gives one answer a frame, so it needs more frames than a map does.
-_LEAST_FRAMES_FOR_VECTORS, _LEAST_FRAMES_FOR_MAPS = 64, 8
+_LEAST_FRAMES_FOR_VECTORS, _LEAST_FRAMES_FOR_MAPS = 64, 16
 # Fewer samples than this do not show how much an output varies.
 _VARIED_SAMPLES = 8
 # A layer is a cause if the error that it adds is over about a sixth of its signal.
@@ -143,7 +143,7 @@ def measure(
     affordable = max(_LAYER_VALUES // sum(node.size for node in graph.nodes), 4)
     vectors = any(node.size == node.channels for node in graph.output_nodes)
     least = _LEAST_FRAMES_FOR_VECTORS if vectors else _LEAST_FRAMES_FOR_MAPS
-    wanted = max(min(affordable, 2 * len(samples), _MOST_FRAMES), least)
+    wanted = max(min(2 * affordable, 2 * len(samples), _MOST_FRAMES), least)
     trials = choose_trials(len(samples), wanted, fitted)
     for_layers = set(trials[:affordable])
 

@@ -15,10 +15,9 @@ _DWARFED = 0.25
 _LOST = 0.5
 # A part this small is taken to mean zero, as the score of an absent class does.
 _NEGLIGIBLE = 0.02
-# Among more parts than this, these shares may be small or steady by chance: the depth of a point
-# on a face, say. ReLUs also leave many channels nearly dead.
-FEW_PARTS = 32
-_SMALL_BY_CHANCE, _STEADY_BY_CHANCE, _NEARLY_DEAD = 0.05, 0.4, 0.25
+# Among more parts than this, or after a ReLU, this share may be small or steady by chance: the
+# depths of points on a face, say. Not if the next larger parts are this many times larger.
+FEW_PARTS, _BY_CHANCE, _APART = 32, 0.4, 4
 # Variation below this share of the energy is only the rounding of float32.
 _CONSTANT = 1e-12
 
@@ -70,17 +69,20 @@ class Parts:
         dwarfed = (least < size) & (size < _DWARFED * usual) & (error > _LOST * size)
         flattened = (least < spread) & (spread < _ONE_STEP * self.peak) & (error > _LOST * spread)
         live = self.zeros < self.count / 2
-        lost = self._beyond_chance(dwarfed & live, _SMALL_BY_CHANCE)
-        if judge_variation:
-            lost |= self._beyond_chance(flattened & live, _STEADY_BY_CHANCE)
-        return sorted(lost)
+        found: list[int] = []
+        for head in np.split(np.arange(len(size)), np.cumsum(self.heads)[:-1]):
+            many, rectified = len(head) > FEW_PARTS, self.zeros[head].mean() > self.count / 10
+            small, steady = head[(dwarfed & live)[head]], head[(flattened & live)[head]]
+            by_chance = rectified or (many and not _stand_apart(small, head, size))
+            if len(small) > _BY_CHANCE * len(head) or not by_chance:
+                found += small.tolist()
+            by_chance = rectified or many
+            if judge_variation and (len(steady) > _BY_CHANCE * len(head) or not by_chance):
+                found += steady.tolist()
+        return sorted(set(found))
 
-    def _beyond_chance(self, lost: Array, by_chance: float) -> set[int]:
-        found: set[int] = set()
-        for head in np.split(np.arange(len(lost)), np.cumsum(self.heads)[:-1]):
-            tolerated = by_chance if len(head) > FEW_PARTS else 0
-            if self.zeros[head].mean() > self.count / 10:
-                tolerated = max(tolerated, _NEARLY_DEAD)
-            if lost[head].mean() > tolerated:
-                found.update(head[lost[head]].tolist())
-        return found
+
+def _stand_apart(small: Array, head: Array, size: Array) -> bool:
+    """Whether they are another kind of value, and not just the least of many alike."""
+    near = size[head] < _APART * size[small].max(initial=0)
+    return bool(near.sum() - len(small) < len(small) / 2)
