@@ -1,5 +1,6 @@
 """ONNX, TensorFlow and TFLite models give their own runtime's result, or a true refusal."""
 
+import re
 from dataclasses import replace
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from support.caffe_net import small_classifier
@@ -260,3 +262,44 @@ def test_only_limits_that_the_frames_reach_are_needed(scale, zero, kept):
     lean = with_limits(copy, needed_limits(graph, [[x]]))
     assert sum(map(is_saturation, lean.nodes)) == kept
     assert np.abs(lean.run(x)[0] - net.runtime(x)).max() < 0.51 * scale
+
+
+def test_strided_slices_with_any_masks_are_litert_s():
+    random, compared = np.random.default_rng(0), 0
+    for _ in range(120):
+        net = TfliteNet((5, 6, 4))
+        starts, stops = ([0, *random.integers(-4, 4, 3)], [1, *random.integers(-7, 7, 3)])
+        begin, end, shrink = 2 * random.integers(0, 8, 3) * (random.random(3) < 0.6)
+        steps = [1, *(1 if shrink >> i & 1 else random.choice([1, 2, -1]) for i in (1, 2, 3))]
+        masks = {"BeginMask": begin, "EndMask": end, "ShrinkAxisMask": shrink}
+        options = {"options": "StridedSliceOptions", "Offset": random.random() < 0.3}
+        net.add("STRIDED_SLICE", ..., starts, stops, steps, **options, **masks)
+        if not re.search("takes no values|is undefined", refusals(net.save())):
+            assert_runs_as(net.save(), *by_litert(net.save()), 0)
+            compared += 1
+    assert compared > 20
+
+
+@pytest.mark.parametrize("centres", [False, True])
+@pytest.mark.parametrize("corners", [False, True])
+def test_nearest_resizing_is_litert_s(corners, centres):
+    for size in ([1, 2], [9, 21], [10, 5], [18, 13]):
+        net = TfliteNet((6, 7, 2))
+        options = {"AlignCorners": corners, "HalfPixelCenters": centres}
+        net.add(
+            "RESIZE_NEAREST_NEIGHBOR", ..., size, options="ResizeNearestNeighborOptions", **options
+        )
+        assert_runs_as(net.save(), *by_litert(net.save()), 0)
+
+
+def test_an_option_newer_than_the_installed_schema_refuses_its_layer(monkeypatch):
+    def start_longer_table(builder):
+        builder.StartObject(2)
+        builder.PrependBoolSlot(1, True, False)
+
+    net = TfliteNet((4, 4, 2))
+    net.add("LEAKY_RELU", options="LeakyReluOptions", Alpha=0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(tflite, "LeakyReluOptionsStart", start_longer_table)
+        path = net.save()
+    assert "attribute number 2" in refusals(path)

@@ -130,7 +130,9 @@ def strided_slice(c: Call, masks_single: bool) -> Operand:
             dropped.append(axis)
             continue
         if stop_is_offset:
-            stop += slice(start, None, step or 1).indices(length)[0]
+            stop += start + length if start < 0 else start
+            if open_end or start < -length or not 0 <= stop <= length:
+                raise c.refuse("has an offset that leaves its input, where TFLite is undefined")
         ranges[axis] = slice(start, None if open_end else stop, step)
     return movement.drop_axes(c, movement.take(c, x, ranges), dropped)
 
