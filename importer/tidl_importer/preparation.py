@@ -1,4 +1,4 @@
-"""From a model's files to records that fit the device. It needs no samples."""
+"""From a model's files to records that fit the device."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,9 +10,12 @@ from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Node, Source
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.passes.legalise import Options, legalise
+from tidl_importer.passes.saturation import is_saturation, needed_limits, with_limits
+from tidl_importer.progress import silent
 from tidl_importer.samples.choice import choose_contracts
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.listing import Entry
+from tidl_importer.samples.opening import open_samples
 from tidl_importer.settings import Settings
 from tidl_importer.target.cores import assign_cores
 from tidl_importer.target.cutting import Cut, advise_cut, left_for_host
@@ -120,6 +123,11 @@ def prepare(settings: Settings, entries: list[Entry] | None = None) -> Prepared:
         else choose_contracts(settings, model, graph, entries, warnings)
     )
     fed, rewrites = _fed_with_bytes(graph, contracts, model.batch)
+    has_saturation = any(map(is_saturation, graph.nodes))
+    if entries and has_saturation:
+        with open_samples(settings, model, entries, contracts, silent) as samples:
+            frames = (samples.batch([i]).exact(contracts) for i in range(len(samples)))
+            fed = with_limits(fed, needed_limits(graph, frames))
     legal, log = legalise(fed, _options(settings))
     warnings = list(dict.fromkeys(warnings))
     return Prepared(

@@ -303,3 +303,15 @@ def test_an_option_newer_than_the_installed_schema_refuses_its_layer(monkeypatch
         patch.setattr(tflite, "LeakyReluOptionsStart", start_longer_table)
         path = net.save()
     assert "attribute number 2" in refusals(path)
+
+
+def test_a_range_that_the_samples_never_reach_costs_no_record():
+    net = OnnxNet()
+    net.conv(3, 4)
+    plain = len(import_model(net.config()).quantised.net.records)
+    quantised(net, 0.05, np.uint8(128))
+    assert len(import_model(net.config()).quantised.net.records) == plain
+
+
+def test_a_huge_flat_input_is_refused_for_its_reshape(misread):
+    assert "rearranges" in refusals(misread / "flat_reshape_memory.onnx")

@@ -9,6 +9,7 @@ from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_importer.target import device
+from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
@@ -101,6 +102,8 @@ def depth_to_space_as_deconvolution(node: Node, uses: Uses) -> Node | None:
         return None
     source, index = traced(node)
     if len(source.shape) != 3 or node.channels >= source.channels:
+        return None
+    if source.channels**2 > MAX_TENSOR_SIZE:  # the count of the weights below
         return None
     block, left = np.divmod(node.shape[1:], source.shape[1:])
     if left.any():
