@@ -110,7 +110,7 @@ def fuzz(tidl, file, mutate, *commands):
             mutate_bytes,
             ["compare convert.txt --traces .", "compare . tempDir"],
         ),
-        ("trace_dump_1_4x4.bin.info", mutate_text, ["compare convert.txt --traces ."]),
+        ("trace_dump_1_4x4.info", mutate_text, ["compare convert.txt --traces ."]),
     ],
 )
 def test_our_own_formats(tidl, file, mutate, commands):

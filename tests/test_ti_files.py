@@ -8,7 +8,7 @@ import pytest
 
 from tidl_importer import Machine
 from tidl_importer.quantise.plain import full_range
-from tidl_proto.net import LayerType, Layout, decode_net, encode_net, read_net
+from tidl_proto.net import UNSET_RANGE, LayerType, Layout, decode_net, encode_net, read_net
 from tidl_proto.params import decode_params, encode_params
 from tidl_proto.priors import decode_priors, encode_priors
 from tidl_sim.calibration import calibrate
@@ -29,6 +29,12 @@ def load(vectors, name, frame):
     return machine, np.fromfile(vectors / f"input/{frame}.y", np.uint8).reshape(
         1, *machine.inputs[0].shape
     )
+
+
+def forget_ranges(machine):
+    for kernel in machine.rescaling.values():
+        kernel.record.outputs[0] = kernel.output.with_range(*UNSET_RANGE)
+    return encode_net(machine.net)
 
 
 def test_every_file_encodes_to_the_bytes_it_came_from(testdata):
@@ -75,6 +81,7 @@ def test_stored_ranges_are_reproduced(vectors, name, frame, count):
 def test_calibration_from_no_ranges_gives_ti_s_file(vectors):
     machine, data = load(vectors, "imagenet_jacintonet11v2", "preproc_0_224x224")
     published = encode_net(machine.net)
+    assert forget_ranges(machine) != published
     calibrate(machine.net, machine.params, [[data]])
     assert encode_net(machine.net) == published
 
@@ -120,7 +127,9 @@ def test_ti_s_lenet_reads_all_ten_digits(vectors, tidl, folder, monkeypatch):
 
 def test_ti_s_detector_gives_sound_boxes(vectors):
     machine, data = load(vectors, "jdetNet_ssd", "preproc_0_768x320")
-    rows = np.frombuffer(machine.run([data]).output_bytes(), "<f4").reshape(-1, 7)
+    run = machine.run([data])
+    (rows,) = run.outputs[0].real()
+    assert rows.astype("<f4").tobytes() == run.output_bytes()
     confident = rows[(rows[:, 0] >= 0) & (rows[:, 2] > 0.7)]
     assert len(confident) >= 3
     assert (
@@ -135,6 +144,8 @@ def test_the_simulator_s_list_file_and_traces(vectors, tidl):
         shutil.copyfile(
             vectors / f"config/tidl_models/tidl_{name}_cifar_jacintonet11v2.bin", f"{name}.bin"
         )
+    published = Path("net.bin").read_bytes()
+    Path("net.bin").write_bytes(forget_ranges(Machine.load("net.bin", "param.bin")))
     Path("sim.txt").write_text(
         f'rawImage = 1\nnumFrames = 1\ninData = "{vectors}/input/preproc_3_32x32.y"\nwriteQ = 1\n'
         "netBinFile = net.bin\nparamsBinFile = param.bin\noutData = out.bin\nenableTrace = true\n"
@@ -146,12 +157,12 @@ def test_the_simulator_s_list_file_and_traces(vectors, tidl):
     assert (
         Path("out.bin").read_bytes()[:-4] == (vectors / "reference/j11_cifar_ref.bin").read_bytes()
     )
-    assert Path("new.bin").read_bytes() == Path("net.bin").read_bytes()
+    assert Path("new.bin").read_bytes() == published != Path("net.bin").read_bytes()
     board = np.fromfile("trace_dump_1_32x32.bin", np.int8)
     assert board.min() < 0
     assert (np.fromfile("dumps/trace_dump_1_32x32.y", np.uint8) == board.astype(int) + 128).all()
-    stored = read_net(Path("net.bin")).records[1].outputs[0]
-    assert Path("trace_dump_1_32x32.bin.info").read_text().splitlines()[1:] == [
+    stored = read_net(Path("new.bin")).records[1].outputs[0]
+    assert Path("trace_dump_1_32x32.info").read_text().splitlines()[1:] == [
         f"minValue: {stored.min_value}",
         f"maxValue: {stored.max_value}",
     ]

@@ -23,6 +23,12 @@ from tidl_proto.inference import encode_config
 from tidl_proto.net import Descriptor
 from tidl_sim.machine import Machine
 
+# Where tidl-api's image code does not do what its preProcType stands for.
+_PRESET_FAULTS = {
+    2: "tidl-api's preProcType 2 corrupts a picture that is already {size}; feed those raw.",
+    4: "tidl-api's preProcType 4 does not resize: it fails unless the picture is {size}.",
+}
+
 
 def manifest_of(
     prepared: Prepared,
@@ -91,7 +97,12 @@ def relative(path: Path, to_file: Path) -> str:
 
 
 def inference_config(
-    manifest: m.Manifest, contract: Contract, first: Descriptor, net: Path, frames: int
+    manifest: m.Manifest,
+    contract: Contract,
+    first: Descriptor,
+    net: Path,
+    params: Path,
+    frames: int,
 ) -> bytes:
     comments = ["For tidl-api and `tidl simulate`. Paths start from this file's folder."]
     for info in manifest.inputs:
@@ -102,6 +113,8 @@ def inference_config(
         comments.append(
             "None of tidl-api's preProcTypes prepares images this way; feed raw frames."
         )
+    elif preset in _PRESET_FAULTS:
+        comments.append(_PRESET_FAULTS[preset].format(size=f"{first.width}x{first.height}"))
     comments.append(
         "The three zeros freeze the ranges. tidl-api's default, 20/5/0, loses accuracy."
     )
@@ -113,7 +126,7 @@ def inference_config(
             "inData": m.beside(net, "input.y").name,
             "outData": m.beside(net, "output.bin").name,
             "netBinFile": net.name,
-            "paramsBinFile": manifest.params_file,
+            "paramsBinFile": relative(params, net),
             "inWidth": first.width,
             "inHeight": first.height,
             "inNumChannels": first.channels,
@@ -215,7 +228,10 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
         meaning = "each byte is a class"
     elif isinstance(node.op, ops.Detection):
         layout = f"{shape[0]} rows of 7 float32"
-        meaning = "index, label, score, xmin, ymin, xmax, ymax; a negative index ends the list"
+        meaning = (
+            "index, label, score, xmin, ymin, xmax, ymax; the list ends at a negative index or,"
+            " if it is full, after the last row"
+        )
     steps = []
     for op in output.view:
         before, shape = shape, op.shape(shape)
@@ -223,9 +239,9 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
             steps.append(f"transpose {list(op.order)} to {describe(shape)}")
         elif [n for n in before if n > 1] != [n for n in shape if n > 1] or len(output.view) > 1:
             steps.append(f"reshape to {describe(shape)}")
-    text = f"{layout}; {meaning}" + f"; for the model's own layout, {', '.join(steps)}" * bool(
-        steps
-    )
+    text = f"{layout}; {meaning}"
+    if steps:
+        text += f"; for the model's own layout, {', '.join(steps)}"
     return m.OutputInfo(
         output.name,
         tensor.data_id,

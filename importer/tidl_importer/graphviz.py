@@ -1,6 +1,7 @@
 """A net as a Graphviz graph, laid out as TI's viewer has it."""
 
 import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -21,21 +22,30 @@ _COLOURS = {
 _DOT_SECONDS = 120
 
 
-def write_graph(view: NetView, path: Path, inputs: list[Path]) -> list[Path]:
-    files = {path: dot_source(view).encode(errors="replace")}
+def write_graph(view: NetView, path: Path, inputs: list[Path]) -> tuple[list[Path], list[str]]:
+    """The files written and, if Graphviz is installed but drew nothing, a note of why."""
+    files, failure = {path: dot_source(view).encode(errors="replace")}, None
+    picture = Path(f"{path}.svg")
     if dot := shutil.which("dot"):
-        drawn = subprocess.run(
-            [dot, "-Tsvg"],
-            input=files[path],
-            capture_output=True,
-            timeout=_DOT_SECONDS,
-            check=False,
-        )
-        files |= {} if drawn.returncode else {Path(f"{path}.svg"): drawn.stdout}
+        try:
+            files[picture] = subprocess.run(
+                [dot, "-Tsvg"],
+                input=files[path],
+                capture_output=True,
+                timeout=_DOT_SECONDS,
+                check=True,
+            ).stdout
+        except subprocess.TimeoutExpired:
+            failure = f"took over {_DOT_SECONDS} seconds"
+        except (subprocess.CalledProcessError, OSError):
+            failure = "failed"
     with Outputs(inputs) as outputs:
         for name, data in files.items():
             outputs.write(name, data)
-    return list(files)
+    if failure is None:
+        return list(files), []
+    command = shlex.join(["dot", "-Tsvg", "-O", str(path)])
+    return list(files), [f"{picture} was not drawn, since Graphviz {failure}; try: {command}"]
 
 
 def dot_source(view: NetView) -> str:

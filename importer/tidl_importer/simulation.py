@@ -1,6 +1,5 @@
 """Running the two binaries as an inference config says."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
@@ -19,21 +18,21 @@ from tidl_importer.samples.listing import Entry, list_samples
 from tidl_importer.samples.opening import are_raw
 from tidl_importer.samples.presets import PRESETS
 from tidl_importer.samples.reading import Reader
+from tidl_importer.simulated_group import chosen_records, inner_batches
 from tidl_importer.writing import write_board_traces, write_simulator_traces
 from tidl_proto import inference
 from tidl_proto.config import Config, Overrides
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes, typed_path
 from tidl_proto.manifest import Manifest, beside
-from tidl_proto.net import Descriptor, LayerType, encode_net
+from tidl_proto.net import Descriptor, encode_net
 from tidl_proto.outputs import Outputs
 from tidl_proto.traces import DEFAULT_PREFIX
 from tidl_sim.calibration import calibrate
 from tidl_sim.fixed import Array
-from tidl_sim.machine import Machine
+from tidl_sim.kernels.heads import Boxes
+from tidl_sim.machine import Inputs, Machine
 from tidl_sim.ranges import BOARD_DEFAULT, History
-
-_GROUP_PAIR = r"\{\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\}"
 
 
 @dataclass
@@ -45,6 +44,8 @@ class SimulationResult:
     # For a net whose only output is a vector: each frame's largest byte's index, and that byte.
     classes: list[int] = field(default_factory=list)
     confidences: list[int] = field(default_factory=list)
+    # The data ids of outputs that hold a DetectionOutput's float32 rows.
+    boxes: list[int] = field(default_factory=list)
     last_q: list[int] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     # With compareRef: how many bytes differ from outData.
@@ -84,43 +85,60 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
     config.anchor("netBinFile", prefer_folder=True)
     net_path, params_path = map(config.required_path, ("netBinFile", "paramsBinFile"))
     machine, manifest = load_binaries(net_path, params_path)
+    chosen = chosen_records(config, machine)
+    is_whole = chosen == set(machine.kernels)
+    if not is_whole:
+        if config.flag("updateNetWithStats"):
+            raise config.error("updateNetWithStats", "needs the whole net", "set runFullNet = 1")
+        _check_calibrated(machine, net_path)
     _check_against_net(config, machine)
-    source = config.required_path("inData")
-    entries = list_samples(source, config.flag("rawImage"))
-    limit = config.integer("numFrames") or None
-    reader = Reader(_contracts(config, machine, manifest, are_raw(entries)), limit)
-    reader.grey_planes = config.integer("inNumChannels") or 2
+    net_inputs = machine.inputs
+    machine = machine if is_whole else machine.only(chosen)
     history = History(
         config.integer_or("quantHistoryParam1", BOARD_DEFAULT.early, 0, 100),
         config.integer_or("quantHistoryParam2", BOARD_DEFAULT.late, 0, 100),
         config.integer_or("quantMargin", BOARD_DEFAULT.margin, 0, 1000),
     )
     result = SimulationResult(config.file, history, machine.outputs, notes=config.notes)
-    with Outputs(
-        [config.file, net_path, beside(net_path), params_path, source, *(e.path for e in entries)]
-    ) as outputs:
+    source = config.required_path("inData")
+    files = [config.file, net_path, beside(net_path), params_path, source]
+    if machine.inputs != net_inputs:
+        with Outputs(files) as outputs, progress("Simulating", None) as advance:
+            _run(config, machine, inner_batches(config, machine, history), outputs, result, advance)
+        return result
+    if config.flag("readQ"):
+        raise config.error("readQ", "is supported only as 0 for the net's own input", "remove it")
+    entries = list_samples(source, config.flag("rawImage"))
+    limit = config.integer("numFrames") or None
+    reader = Reader(_contracts(config, machine, manifest, are_raw(entries)), limit)
+    reader.grey_planes = config.integer("inNumChannels") or 2
+    with Outputs([*files, *(entry.path for entry in entries)]) as outputs:
         if config.flag("updateNetWithStats"):
             calibrate(machine.net, machine.params, _batches(reader, entries, machine))
             machine = Machine(machine.net, machine.params, net_path)
             if path := config.path("outputNetBinFile"):
                 outputs.write(path, encode_net(machine.net))
                 result.files.append(path)
-        for index in machine.uncalibrated():
-            raise InputError(
-                net_path,
-                f"was never calibrated: record {index} has no range",
-                "import it again with samples, or set updateNetWithStats = 1",
-            )
+        _check_calibrated(machine, net_path)
         with progress("Simulating", limit or reader.count(entries)) as advance:
             _run(config, machine, _batches(reader, entries, machine), outputs, result, advance)
     result.notes += reader.notes
     return result
 
 
+def _check_calibrated(machine: Machine, net_path: Path) -> None:
+    for index in machine.uncalibrated():
+        raise InputError(
+            net_path,
+            f"was never calibrated: record {index} has no range",
+            "import it again with samples, or set updateNetWithStats = 1",
+        )
+
+
 def _run(
     config: Config,
     machine: Machine,
-    batches: Iterator[list[Array]],
+    batches: Iterator[Inputs],
     outputs: Outputs,
     result: SimulationResult,
     advance: Advance,
@@ -135,10 +153,7 @@ def _run(
     elif out_path and config.flag("writeOutput") is not False:
         stream = outputs.open(out_path)
         result.files.append(out_path)
-    detects = any(record.type == LayerType.DetectionOutput for record in machine.net.records)
-    classifies = [t.size for t in machine.outputs] == [
-        max(machine.outputs[0].shape)
-    ] and not detects
+    classifies = [t.size for t in machine.outputs] == [max(machine.outputs[0].shape)]
     for run in machine.stream(batches, result.history):
         data, first = run.output_bytes(with_q), run.outputs[0]
         if stream:
@@ -147,16 +162,18 @@ def _run(
             shared, expected = expected[: len(data)], expected[len(data) :]
             same = np.frombuffer(data, np.uint8)[: len(shared)] == shared
             result.mismatches += len(data) - int(same.sum())
-        if classifies and first.data[0].size > 1:
+        if classifies and first.data[0].size > 1 and not isinstance(first, Boxes):
             result.classes += first.data.reshape(len(first.q), -1).argmax(axis=1).tolist()
             result.confidences += first.data.max(axis=(1, 2, 3)).tolist()
         result.frames += len(first.q)
         advance(len(first.q))
     result.last_q = [int(tensor.q[-1]) for tensor in run.outputs]
+    result.boxes = [t.data_id for t in machine.outputs if isinstance(run.tensors[t.data_id], Boxes)]
     if config.flag("enableTrace"):
         write_board_traces(outputs, str(config.base / DEFAULT_PREFIX), machine, run)
         result.files.append(config.base / f"{DEFAULT_PREFIX}*.bin")
-    if prefix := config.text("traceDumpBaseName"):
+    if config.path("traceDumpBaseName"):
+        prefix = config.text("traceDumpBaseName")
         prefix = str(config.base / typed_path(f"{prefix}*"))[:-1]
         write_simulator_traces(outputs, prefix, machine, run)
         result.files.append(Path(f"{prefix}*.y"))
@@ -212,25 +229,24 @@ def _contracts(
 
 
 def _check_against_net(config: Config, machine: Machine) -> None:
-    first, records = machine.inputs[0], machine.net.records
-    for key, size in zip(("inNumChannels", "inHeight", "inWidth"), first.shape, strict=True):
-        value = config.integer_or(key, size)
-        if value != size and not (key == "inNumChannels" and value == 1 and machine.is_grey()):
-            raise config.error(key, f"is {value}, and the net's is {size}", f"set it to {size}")
+    first = machine.inputs[0]
+    facts = {
+        "inNumChannels": first.channels,
+        "inHeight": first.height,
+        "inWidth": first.width,
+        "inElementType": int(first.signed),
+    }
+    for key, fact in facts.items():
+        value = config.integer_or(key, fact)
+        if value != fact and not (key == "inNumChannels" and value == 1 and machine.is_grey()):
+            raise config.error(key, f"is {value}, and the net's is {fact}", f"set it to {fact}")
     for key, usual in inference.FIXED.items():
         if config.integer_or(key, usual) != usual:
             raise config.error(key, f"is supported only as {usual}", "remove it")
-    groups = {record.group for record in records if record.type != LayerType.Data}
-    if config.flag("runFullNet") is False and groups != {config.integer_or("layersGroupId", 1)}:
-        raise config.error(
-            "runFullNet", "asks for one group of the net, and only the whole can run", "set it to 1"
-        )
-    key = "layerIndex2LayerGroupId"
-    if text := config.text(key):
-        if re.sub(_GROUP_PAIR, "", text).replace(",", "").split() not in (["{", "}"], ["{}"]):
-            raise config.error(key, "cannot be read", "write it as { {12, 2}, {13, 2} }")
-        for index, _ in re.findall(_GROUP_PAIR, text):
-            if int(index) >= len(records):
-                raise config.error(
-                    key, f"names record {index}, and the net has {len(records)}", "count from 0"
-                )
+    for key in ("netBinFile", "paramsBinFile", "inData", "outData"):
+        text = config.text(key)
+        if text and config.settings[key].place.line and not inference.is_portable(text):
+            config.notes.append(
+                f"{config.settings[key].place}: on a board, tidl-api would cut {key} short;"
+                " keep to ASCII names there"
+            )

@@ -22,12 +22,15 @@ start: (setting? _NEWLINE)*
 setting: KEY "=" VALUE?
 KEY: /\w+/
 // A closed pair of quotes may hold "#". An open quote ends with the line, or at a comment.
-VALUE: /(?=\S)("[^"\n]*"|[^#\n])+/
+VALUE: /'[^'\n]*'[^#\n]*|(?=\S)("[^"\n]*"|[^#\n])+/
 _NEWLINE: "\n"
 %ignore /#[^\n]*/
 %ignore /[^\S\n]+/
 """
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
+_CLOSING_QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
+# In a path without quotes: another language's comment, or more text after a file's extension.
+_NOT_A_PATH = re.compile(r"^=|;|\s//|//\s|\s/\*|/\*\s|\.[A-Za-z]\w*(\s|,|//|/\*.*\*/$)")
 _ITEM = re.compile(r'"([^"]*)"?|([^\s,\[\]]+)')
 _INTEGER = re.compile(r"([+-]?\d{1,18})(\.0*)?")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -172,6 +175,12 @@ class Config:
         text = self.text(key)
         if text and len(text) > 4096:
             raise self.error(key, "is over 4,096 characters long", "give a path")
+        if text and self._has_more_than_a_path(key, text):
+            raise self.error(
+                key,
+                f"is {excerpt(self.settings[key].text)}, which looks like more than a path",
+                "start a comment with #; if it is all one path, put it in double quotes",
+            )
         if text and key.startswith("out") and text.endswith(("/", "\\")):
             raise self.error(key, "names a folder", "add the file's name")
         return self.base / typed_path(text) if text else None
@@ -181,6 +190,26 @@ class Config:
         if path is None:
             raise self.error(key, "is not set", f'add a line: {key} = "FILE"')
         return path
+
+    def _has_more_than_a_path(self, key: str, text: str) -> bool:
+        """Paths may hold blanks, so only what does not exist yet is judged by its looks."""
+        written, place = self.settings[key]
+        if not place.line:  # an override is one argument, with no room for a comment
+            return False
+        closing = _CLOSING_QUOTES.get(written[0])
+        if closing and closing in written[1:]:
+            return written.index(closing, 1) != len(written) - 1
+        is_output, text = key.startswith("out"), text.replace("\\", "/")
+        starts = (Path(), self.file.parent)
+        if not is_output and any(os.path.exists(start / typed_path(text)) for start in starts):
+            return False
+        new = text
+        for slash in re.finditer("/", text):
+            if any(os.path.isdir(start / typed_path(text[: slash.end()])) for start in starts):
+                new = text[slash.start() :]
+        name = new.rpartition("/")[2]
+        is_prose = len(name.split()) > 1 and not re.search(r"\.\w+$", name)
+        return bool(_NOT_A_PATH.search(new)) or (is_output and is_prose)
 
 
 @cache

@@ -18,6 +18,7 @@ KEYS = (
     Key("inWidth", "the net's", "must be the net's"),
     Key("inHeight", "the net's", "must be the net's"),
     Key("inNumChannels", "the net's", "must be the net's; 1 says that grey frames have one plane"),
+    Key("inElementType", "the net's", "must be the net's: 0 unsigned, 1 signed"),
     Key("preProcType", "as imported, or 0", "how images are prepared; raw frames are not"),
     Key("rawImage", "from the extension", "1 for raw planar frames, 0 for images"),
     Key("quantHistoryParam1", "20", "percent that a range moves after each of the first 10 frames"),
@@ -31,17 +32,18 @@ KEYS = (
     Key("traceDumpBaseName", "none", "writes the last frame's `.y` traces, as TI's simulator"),
     Key("writeOutput", "1", "0 does not write outData"),
     Key("writeQ", "0", "1 adds each output's Q after each frame"),
+    Key("readQ", "0", "1 reads those Qs, when inData is what an earlier group wrote"),
     Key("compareRef", "0", "1 compares with outData instead of writing it; a difference exits 1"),
     Key(
         "updateNetWithStats", "0", "1 sets the ranges from these frames first, as TI's calibration"
     ),
     Key("outputNetBinFile", "none", "gets the net with those ranges"),
-    Key("layerIndex2LayerGroupId", "none", "checked; groups do not change the arithmetic"),
-    Key("layersGroupId", "1", "with `runFullNet = 0`, must be the net's only group"),
-    Key("runFullNet", "1", "the whole net always runs"),
+    Key("layerIndex2LayerGroupId", "none", "moves records to other groups"),
+    Key("layersGroupId", "1", "the group that runs with `runFullNet = 0`"),
+    Key("runFullNet", "1", "0 runs one group, from its own inputs to its own outputs"),
 )
 # These would change the result, and only their usual values are supported.
-FIXED = {"readQ": 0, "randInput": 0, "noZeroCoeffsPercentage": 100}
+FIXED = {"randInput": 0, "noZeroCoeffsPercentage": 100}
 WITHOUT_EFFECT = (
     "writeInput", "testCaseName", "testCaseDesc", "performanceTestcase",
     "inConvType", "inIsSigned", "inScaleF2Q", "inIsNCHW",
@@ -75,6 +77,11 @@ def configs_in(path: Path) -> list[Path]:
     if not configs:
         raise InputError(path, "lists no config to run", "start a line with 1, then its path")
     return configs
+
+
+def is_portable(path: str) -> bool:
+    """Whether tidl-api reads the whole path: it stops at a quote, or a byte that is not ASCII."""
+    return path.isascii() and path.isprintable() and '"' not in path
 
 
 def encode_config(comments: Iterable[str], settings: Mapping[str, int | str]) -> bytes:

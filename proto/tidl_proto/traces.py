@@ -50,7 +50,8 @@ class Dump:
 
     def info(self) -> tuple[int, int, int] | None:
         """The Q, minimum and maximum that tidl-api wrote beside it."""
-        names = (Path(f"{self.path}.info"), self.path.with_suffix(".info"))
+        # The second name is the one that our own releases up to 0.2.0 wrote.
+        names = (self.path.with_suffix(".info"), Path(f"{self.path}.info"))
         path = next((name for name in names if name.exists()), None)
         if path is None or self.adds_128:
             return None

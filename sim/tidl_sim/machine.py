@@ -1,7 +1,8 @@
 """The layer loop: two binaries and frames in, every tensor out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
@@ -21,6 +22,8 @@ from tidl_sim.ranges import FROZEN, GivenRanges, History, MovingRanges, Ranges
 
 T = TypeVar("T")
 R = TypeVar("R")
+# For each input: frames x channels x height x width bytes, alone or with each frame's Q.
+Inputs = Sequence[Array | Tensor]
 
 
 @dataclass
@@ -92,13 +95,38 @@ class Machine:
                     return False
         return True
 
-    def run(self, inputs: Sequence[Array], ranges: Ranges | None = None) -> Run:
+    def only(self, indices: Collection[int]) -> Self:
+        """These records alone, as a core runs one group.
+
+        Its inputs and outputs are the tensors that cross its edge, in the order of their writers.
+        An input's Q is the one that the stored ranges give it.
+        """
+        records = self.net.records
+        blank = self.run([np.zeros((1, *tensor.shape), np.uint8) for tensor in self.inputs])
+        read_inside = {used.data_id for i in indices for used in records[i].inputs}
+        read_outside = {tensor.data_id for tensor in self.outputs}
+        for index, record in enumerate(records):
+            if index not in indices:
+                read_outside.update(used.data_id for used in record.inputs)
+        part = copy(self)
+        part.kernels = {i: kernel for i, kernel in self.kernels.items() if i in indices}
+        part.inputs, part.outputs = [], []
+        for index, record in enumerate(records):
+            for tensor in record.outputs:
+                if index in indices and tensor.data_id in read_outside:
+                    part.outputs.append(tensor)
+                elif index not in indices and tensor.data_id in read_inside:
+                    part.inputs.append(tensor._replace(q=int(blank.tensors[tensor.data_id].q[0])))
+        return part
+
+    def run(self, inputs: Inputs, ranges: Ranges | None = None) -> Run:
         """One batch: for each input, frames x channels x height x width bytes."""
         run = Run()
-        for tensor, data in zip(self.inputs, inputs, strict=True):
+        for tensor, given in zip(self.inputs, inputs, strict=True):
+            data = _bytes_of(given)
             if data.itemsize != 1 or data.shape[1:] != tensor.shape:
                 raise ValueError(f"expected bytes of shape (frames, *{tensor.shape})")
-            q = np.full(len(data), tensor.q, np.int64)
+            q = given.q if isinstance(given, Tensor) else np.full(len(data), tensor.q, np.int64)
             run.tensors[tensor.data_id] = Tensor(data.view(byte_type(tensor.signed)), q)
         for index, kernel in self.kernels.items():
             step = run.steps[index] = self.step(index, run.tensors, ranges)
@@ -118,7 +146,7 @@ class Machine:
         return step
 
     def stream(
-        self, batches: Iterable[Sequence[Array]], history: History = FROZEN, cores: int = 1
+        self, batches: Iterable[Inputs], history: History = FROZEN, cores: int = 1
     ) -> Iterator[Run]:
         """Batches in order, with the ranges moving as on `cores` cores of the board."""
         return self.map(lambda _, run: run, batches, lambda batch: batch, history, cores)
@@ -127,22 +155,22 @@ class Machine:
         self,
         then: Callable[[T, Run], R],
         items: Iterable[T],
-        inputs_of: Callable[[T], Sequence[Array]],
+        inputs_of: Callable[[T], Inputs],
         history: History = FROZEN,
         cores: int = 1,
     ) -> Iterator[R]:
         """As `stream`, with each batch's further work done on the thread that ran it."""
         data_ids = [kernel.output.data_id for kernel in self.rescaling.values()]
 
-        def linked() -> Iterator[tuple[T, Sequence[Array], MovingRanges]]:
+        def linked() -> Iterator[tuple[T, Inputs, MovingRanges]]:
             frames, ranges = range(0), None
             for item in items:
                 inputs = inputs_of(item)
-                frames = range(frames.stop, frames.stop + len(inputs[0]))
+                frames = range(frames.stop, frames.stop + len(_bytes_of(inputs[0])))
                 ranges = MovingRanges(history, cores, frames, data_ids, ranges)
                 yield item, inputs, ranges
 
-        def work(job: tuple[T, Sequence[Array], MovingRanges]) -> R:
+        def work(job: tuple[T, Inputs, MovingRanges]) -> R:
             item, inputs, ranges = job
             try:
                 run = self.run(inputs, ranges)
@@ -162,5 +190,9 @@ class Machine:
                 f"record {index} ({self.net.records[index].type.name}) would overflow the"
                 f" device's 32 bits: {error}",
                 "calibrate on frames like these, or freeze the ranges with"
-                " quantHistoryParam1 = 0 and quantHistoryParam2 = 0",
+                " quantHistoryParam1, quantHistoryParam2 and quantMargin at 0",
             ) from None
+
+
+def _bytes_of(given: Array | Tensor) -> Array:
+    return given.data if isinstance(given, Tensor) else given

@@ -23,6 +23,15 @@ class History:
     def moves(self) -> bool:
         return bool(self.early or self.late)
 
+    def describe(self, cores: int = 1) -> str:
+        """What becomes of the ranges, to follow the word "ranges"."""
+        settings = f"({self.early}/{self.late}/{self.margin})"
+        widened = f"widened by {self.margin}%"
+        if not self.moves:
+            return f"as stored but {widened} {settings}" if self.margin else f"frozen {settings}"
+        moving = f"moving and {widened} {settings}" if self.margin else f"moving {settings}"
+        return f"{moving} on {cores} cores" if cores > 1 else moving
+
 
 FROZEN = History(0, 0, 0)
 BOARD_DEFAULT = History()

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from tidl_importer.cli import terminal
@@ -18,14 +19,35 @@ _MAX_CORES = 64
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    _prepare_streams()
+    try:
+        try:
+            return _run(_parser().parse_args(arguments))
+        finally:
+            sys.stdout.flush()
+    except OSError as error:  # from printing: `_run` reports all others
+        is_unread = isinstance(error, BrokenPipeError)
+        if not is_unread:
+            with suppress(OSError):
+                print(f"error: cannot print: {error.strerror or error}", file=sys.stderr)
+        for stream in (sys.stdout, sys.stderr):  # or Python would try again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return _BROKEN_PIPE if is_unread else BAD_INPUT
+
+
+def _prepare_streams() -> None:
+    """Python gives None for a stream that was closed before it started."""
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+def _run(options: argparse.Namespace) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
     try:
         ok = import_module(f"tidl_importer.cli.{options.module}").run(options)
-        sys.stdout.flush()
     except InputError as error:
         return terminal.fail(error, options.json, BAD_INPUT)
     except MemoryError:
@@ -37,8 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("interrupted; earlier outputs are unchanged", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        raise
     except OSError as error:
         cause = InputError(
             error.filename or options.command, error.strerror or str(error), "check the path"

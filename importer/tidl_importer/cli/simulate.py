@@ -5,6 +5,7 @@ from argparse import Namespace
 from tidl_importer.cli import terminal
 from tidl_importer.cli.terminal import say
 from tidl_importer.simulation import SimulationResult, simulate
+from tidl_sim.ssd import DETECTION_FLOATS
 
 _FRAMES_SHOWN = 20
 
@@ -21,14 +22,13 @@ def run(options: Namespace) -> bool:
 
 
 def _print(result: SimulationResult) -> None:
-    history = result.history
-    ranges = "moving" if history.moves else "frozen"
-    say(
-        f"{result.config}: {result.frames:,} frame(s), ranges {ranges}"
-        f" ({history.early}/{history.late}/{history.margin})",
-        "heading",
-    )
+    ranges = result.history.describe()
+    say(f"{result.config}: {result.frames:,} frame(s), ranges {ranges}", "heading")
     for tensor, q in zip(result.outputs, result.last_q, strict=True):
+        if tensor.data_id in result.boxes:
+            rows = tensor.size // (4 * DETECTION_FLOATS)
+            say(f"  output {tensor.data_id}: up to {rows} boxes of {DETECTION_FLOATS} float32")
+            continue
         kind = "int8" if tensor.signed else "uint8"
         say(
             f"  output {tensor.data_id}: {'x'.join(map(str, tensor.shape))} {kind}, Q {q} on the"

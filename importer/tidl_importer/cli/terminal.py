@@ -55,6 +55,10 @@ def print_json(value: Any) -> None:
     print(to_json_text(value, indent=2))
 
 
+def warn(text: str) -> None:
+    print(clean(f"warning: {text}"), file=sys.stderr)
+
+
 def fail(error: InputError, as_json: bool, status: int) -> int:
     print(clean(f"error: {error}"), file=sys.stderr)
     if as_json:

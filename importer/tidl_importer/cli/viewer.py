@@ -14,11 +14,13 @@ _INPUT_COLUMNS = 8
 
 def run(options: Namespace) -> bool:
     view = view_net(options.net, options.params)
-    written = []
+    written: list[Path] = []
     if options.dot:
         from tidl_importer.graphviz import write_graph
 
-        written = write_graph(view, Path(options.dot), view.files)
+        written, failures = write_graph(view, Path(options.dot), view.files)
+        for failure in failures:
+            terminal.warn(failure)
     if options.json:
         terminal.print_json(view.to_json())
     elif options.ti_table:

@@ -1,13 +1,14 @@
 """Layers that end a net: SoftMax, ArgMax and DetectionOutput."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidl_proto import record_parameters as rp
 from tidl_proto.priors import decode_priors
 from tidl_sim.fixed import Tensor
 from tidl_sim.kernels.base import Kernel, Layer, Step
 from tidl_sim.ranges import Ranges
-from tidl_sim.ssd import Decoder, softmax
+from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
 
 PROBABILITY_Q = 255 * 255
 COUNT_Q = 255
@@ -27,6 +28,18 @@ class ArgMax(Kernel):
         (x,) = inputs
         winners = x.data.argmax(axis=1, keepdims=True).astype(np.uint8)
         return Step([Tensor(winners, np.full_like(x.q, COUNT_Q))])
+
+
+class Boxes(Tensor):
+    """A DetectionOutput's bytes, which hold float32 values and have no use for a Q."""
+
+    def real(self) -> NDArray[np.float32]:
+        """Frames x rows x (index, label, score, xmin, ymin, xmax, ymax).
+
+        A frame's boxes end at the first negative index or, if there is none, with the rows.
+        """
+        values = np.frombuffer(self.data.tobytes(), "<f4").astype(np.float32)
+        return values.reshape(len(self.data), -1, DETECTION_FLOATS)
 
 
 class DetectionOutput(Kernel):
@@ -52,4 +65,4 @@ class DetectionOutput(Kernel):
         offsets, logits = inputs
         rows = self.decoder.detect_planar(offsets.real(), logits.real())
         data = rows.astype("<f4").view(np.int8).reshape(-1, *self.output.shape)
-        return Step([Tensor(data, np.full_like(logits.q, COUNT_Q))])
+        return Step([Boxes(data, np.full_like(logits.q, COUNT_Q))])
