@@ -13,7 +13,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.passes.legalise import Options, legalise
 from tidl_importer.target.limits import violations
-from tidl_proto.net import LayerType
+from tidl_proto.net import LayerType, Layout
 from tidl_sim.windows import Window
 
 
@@ -76,7 +76,10 @@ def pairs(low, high):
 def test_any_convolution_window(kernel, stride, dilation, before, after, size, groups, centred):
     window = Window(kernel, stride, dilation if max(kernel) < 4 else (1, 1), before, after)
     assume(min(window.output(size)) > 0)
-    legal(then(source(2, *size), conv(2, 4, window, groups)), Options(centred_windows=centred))
+    legal(
+        then(source(2, *size), conv(2, 4, window, groups)),
+        Options(layout=None if centred else Layout.OLDER),
+    )
 
 
 @given(
@@ -131,16 +134,10 @@ def test_bilinear_upsampling_is_exact_at_the_edges_too(grid, factor):
 def test_tensorflow_padding_becomes_a_form_that_ti_s_nets_hold():
     window = Window((3, 3), (2, 2), after=(1, 1))
     (node,) = legal(then(source(2, 8, 8), conv(2, 2, window))).nodes[1:]
-    assert (node.op.window, node.shape) == (
-        Window((5, 5), (2, 2), before=(2, 2), after=(2, 2)),
-        (2, 4, 4),
-    )
-    seven = then(source(2, 8, 8), conv(2, 2, Window((7, 7), (2, 2)).same((8, 8))))
-    assert legal(seven).nodes[1].op.centred
-    assert not any(
-        getattr(node.op, "centred", 0)
-        for node in legal(seven, Options(centred_windows=False)).nodes
-    )
+    assert (node.op.window, node.op.centred) == (window, True)
+    beside_caffe_s = conv(2, 2, Window((3, 3), (2, 2), before=(1, 1), after=(1, 1)))
+    node = legal(then(source(2, 8, 8), conv(2, 2, window), beside_caffe_s)).nodes[1]
+    assert node.op.window == Window((5, 5), (2, 2), before=(2, 2), after=(2, 2))
 
 
 def test_hidden_width_is_padded_and_the_last_is_not():

@@ -24,7 +24,7 @@ from tidl_importer.target.lowering import Lowered, lower
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import digest
-from tidl_proto.net import LayerType, Layout
+from tidl_proto.net import LayerType
 from tidl_sim.assumptions import assumptions_of
 
 
@@ -141,7 +141,7 @@ def some_of(names: list[str], shown: int = 3) -> str:
 
 
 def _options(settings: Settings) -> Options:
-    return Options(settings.fold_batch_norm, settings.layout is not Layout.OLDER)
+    return Options(settings.fold_batch_norm, settings.layout)
 
 
 def _fed_with_bytes(

@@ -9,7 +9,7 @@ from tidl_importer.target import cost
 from tidl_proto import record_parameters as rp
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import Manifest, beside, damaged_manifest, digest, read_manifest
-from tidl_proto.net import LayerType, Net, Record, decode_net
+from tidl_proto.net import LayerType, Layout, Net, Record, decode_net
 from tidl_proto.net_checks import check_net
 from tidl_proto.params_layout import check_params_size, weight_densities
 
@@ -57,6 +57,11 @@ class NetView:
             for index, record in enumerate(self.net.records)
         ]
 
+    def describe_layout(self) -> str:
+        layout = self.net.layout
+        loaded_by = "every tidl-api" if layout is Layout.OLDER else "tidl-api 1.3 and later"
+        return f"net layout: {layout.name.lower()} ({layout.size:,} bytes), for {loaded_by}"
+
     def to_json(self) -> dict[str, Any]:
         return {
             "layout": self.net.layout.name.lower(),
@@ -98,12 +103,14 @@ def details(record: Record) -> list[str]:
     """What a record does beyond its type, in a few words."""
     p, words = record.parameters, []
     if isinstance(p, rp.ConvParameters):
-        words.append(f"{p.kernel_w}x{p.kernel_h}" + f"/{p.stride_w}" * (p.stride_w > 1))
-        words += [f"dilation {p.dilation_w}"] * (p.dilation_w > 1)
-        words += ["depthwise" if p.groups == p.in_channels else f"{p.groups} groups"] * (
-            p.groups > 1
-        )
-        words += ["dense"] * (p.kernel_type == rp.KernelType.DENSE)
+        kernel = f"{p.kernel_w}x{p.kernel_h}"
+        words.append(f"{kernel}/{p.stride_w}" if p.stride_w > 1 else kernel)
+        if p.dilation_w > 1:
+            words.append(f"dilation {p.dilation_w}")
+        if p.groups > 1:
+            words.append("depthwise" if p.groups == p.in_channels else f"{p.groups} groups")
+        if p.kernel_type == rp.KernelType.DENSE:
+            words.append("dense")
     elif isinstance(p, rp.PoolParameters):
         window = f"{p.kernel_w}x{p.kernel_h}/{p.stride_w}" if p.kernel_w else "global"
         words.append(f"{'average' if p.pool_type else 'max'} {window}")

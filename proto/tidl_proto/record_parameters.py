@@ -109,6 +109,10 @@ class ConvParameters(Parameters):
     pool_stride_h = Word(35)
     relu_type = Word(49)
 
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.in_channels == self.out_channels
+
 
 class PoolParameters(Parameters):
     """A kernel of 0 means the whole map."""

@@ -1,32 +1,90 @@
-"""Where a net depends on behaviour that none of TI's published files can confirm."""
+"""Where a net has a form, or depends on a rule, that none of TI's published files confirms."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import LayerType, Net, Record
+from tidl_sim import published
+from tidl_sim.scales import Scales, follow_q
+
+
+class Layer(NamedTuple):
+    net: Net
+    record: Record
+    scales: Scales
+
+
+Test = Callable[[Layer], bool]
 
 
 class Assumption(NamedTuple):
     subject: str
     rule: str
-    applies: Callable[[Net, Record], bool]
+    applies: Test
 
 
-def _convolution(test: Callable[[rp.ConvParameters], bool]) -> Callable[[Net, Record], bool]:
-    return lambda _, r: r.type == LayerType.Convolution and test(r.parameters_as(rp.ConvParameters))
+def _of_type(kind: LayerType, test: Test = lambda _: True) -> Test:
+    return lambda layer: layer.record.type == kind and test(layer)
 
 
-def _pooling(test: Callable[[rp.PoolParameters, Record], bool]) -> Callable[[Net, Record], bool]:
-    return lambda _, r: isinstance(r.parameters, rp.PoolParameters) and test(r.parameters, r)
+def _convolution(test: Callable[[rp.ConvParameters, Layer], bool]) -> Test:
+    return _of_type(
+        LayerType.Convolution, lambda x: test(x.record.parameters_as(rp.ConvParameters), x)
+    )
+
+
+def _pooling(test: Callable[[rp.PoolParameters, Record], bool]) -> Test:
+    return _of_type(
+        LayerType.Pooling, lambda x: test(x.record.parameters_as(rp.PoolParameters), x.record)
+    )
+
+
+def _unseen_window(p: rp.ConvParameters, _: Layer) -> bool:
+    rows, columns = (p.kernel_h, p.stride_h, p.dilation_h), (p.kernel_w, p.stride_w, p.dilation_w)
+    return rows != columns or rows not in published.CONVOLUTIONS
+
+
+def _unseen_padding(p: rp.ConvParameters, _: Layer) -> bool:
+    return p.pad_h != p.pad_w or 2 * p.pad_h > (p.kernel_h - 1) * p.dilation_h
+
+
+def _narrow_groups(p: rp.ConvParameters, _: Layer) -> bool:
+    return not p.is_depthwise and (
+        p.in_channels < published.LEAST_GROUP_INPUTS * p.groups
+        or p.out_channels < published.LEAST_GROUP_OUTPUTS * p.groups
+    )
+
+
+def _unseen_depthwise_window(p: rp.ConvParameters, layer: Layer) -> bool:
+    usual = (p.kernel_h, p.kernel_w, p.pad_h, p.pad_w, p.dilation_h) == (3, 3, 1, 1, 1)
+    return p.is_depthwise and not (usual and layer.record.stride_offset_method)
+
+
+def _unseen_depthwise_numbers(p: rp.ConvParameters, layer: Layer) -> bool:
+    relu6 = p.enable_relu and p.relu_type == rp.ReluType.RELU6
+    usual = relu6 and layer.net.weight_bytes > 1 and not layer.record.inputs[0].signed
+    return p.is_depthwise and not usual
+
+
+def _unseen_max_pool(p: rp.PoolParameters, _: Record) -> bool:
+    if p.pool_type != rp.PoolType.MAX or not p.kernel_h:
+        return False
+    rows, columns = (p.kernel_h, p.stride_h), (p.kernel_w, p.stride_w)
+    return rows != columns or rows not in published.MAX_POOLS
+
+
+def _unflattened_average(p: rp.PoolParameters, record: Record) -> bool:
+    return p.pool_type == rp.PoolType.AVERAGE and not p.kernel_h and record.outputs[0].channels > 1
 
 
 def _rounded_down(p: rp.PoolParameters, record: Record) -> bool:
     if not p.kernel_h or record.stride_offset_method:
         return False
     (_, height, width), output = record.inputs[0].shape, record.outputs[0].shape[1:]
-    rows = -(-(height + 2 * p.pad_h - p.kernel_h) // p.stride_h) + 1
-    columns = -(-(width + 2 * p.pad_w - p.kernel_w) // p.stride_w) + 1
+    rows = math.ceil((height + 2 * p.pad_h - p.kernel_h) / p.stride_h) + 1
+    columns = math.ceil((width + 2 * p.pad_w - p.kernel_w) / p.stride_w) + 1
     return (rows, columns) != output
 
 
@@ -42,17 +100,68 @@ def _past_signed_edge(p: rp.PoolParameters, record: Record) -> bool:
     )
 
 
+def _centred_stride(layer: Layer) -> bool:
+    p = layer.record.parameters.named()
+    return bool(layer.record.stride_offset_method and p.get("kernel_h") and p["stride_h"] > 1)
+
+
+def _large_accumulator(layer: Layer) -> bool:
+    most = published.MAGNITUDES[layer.net.weight_bytes]
+    most_q = most.accumulator_q
+    if layer.record.type == LayerType.Pooling:
+        most_q = max(most_q, published.MAX_AVERAGE_ACCUMULATOR_Q)
+    return layer.scales.accumulator_q > most_q or layer.scales.peak > most.peak
+
+
+def _makes_output(layer: Layer) -> bool:
+    made = {tensor.data_id for tensor in layer.record.outputs}
+    return any(tensor.data_id in made for tensor in layer.net.outputs)
+
+
+def _output_is_read(layer: Layer) -> bool:
+    made = {tensor.data_id for tensor in layer.record.outputs}
+    outputs = made.intersection(tensor.data_id for tensor in layer.net.outputs)
+    readers = (record for record in layer.net.records if record.type != LayerType.Data)
+    return bool(outputs) and any(t.data_id in outputs for r in readers for t in r.inputs)
+
+
+def _unseen_input(layer: Layer) -> bool:
+    several = len(layer.net.inputs) > 1
+    return any(several or t.channels not in published.INPUT_PLANES for t in layer.record.outputs)
+
+
+_AS_SEEN = "it computes as the forms in TI's nets do"
+
 ASSUMPTIONS = (
     Assumption(
         "Deconv2D",
-        "it is Caffe's transposed convolution, rescaled as a convolution is",
-        lambda _, r: r.type == LayerType.Deconv2D,
+        "it is rescaled as a convolution is; a board's picture confirms only its geometry",
+        _of_type(LayerType.Deconv2D),
     ),
-    Assumption("ArgMax", "the first largest channel wins", lambda _, r: r.type == LayerType.ArgMax),
+    Assumption(
+        "ArgMax",
+        "the first of equal channels wins; a board's picture confirms the rest",
+        _of_type(LayerType.ArgMax),
+    ),
     Assumption(
         "DetectionOutput",
-        "it is SSD decoding of the real values, with the softmax inside",
-        lambda _, r: r.type == LayerType.DetectionOutput,
+        "its floats are those of SSD's decoding; a board's picture confirms only where boxes lie",
+        _of_type(LayerType.DetectionOutput),
+    ),
+    Assumption(
+        "DetectionOutput outside group 2",
+        "the EVE runs it too, though TI always gives it to the DSP, as `layersGroupId = auto` does",
+        _of_type(LayerType.DetectionOutput, lambda x: x.record.group != published.DETECTION_GROUP),
+    ),
+    Assumption(
+        "EltWise with a fused ReLU",
+        "it clips as a convolution's does; TI's importer writes it, but no published net has one",
+        _of_type(LayerType.EltWise, lambda x: bool(x.record.parameters.named()["enable_relu"])),
+    ),
+    Assumption(
+        "EltWise of a signed and an unsigned input",
+        "the runtime accepts it, as in one of TI's nets, though TI's 2018 guide forbids it",
+        _of_type(LayerType.EltWise, lambda x: len({t.signed for t in x.record.inputs}) > 1),
     ),
     Assumption(
         "windowed average pooling",
@@ -60,9 +169,15 @@ ASSUMPTIONS = (
         _pooling(lambda p, _: p.pool_type == rp.PoolType.AVERAGE and p.kernel_h > 0),
     ),
     Assumption(
+        "global average pooling that is not flattened", _AS_SEEN, _pooling(_unflattened_average)
+    ),
+    Assumption(
         "global max pooling",
         "it keeps its input's Q",
         _pooling(lambda p, _: p.pool_type == rp.PoolType.MAX and not p.kernel_h),
+    ),
+    Assumption(
+        "max pooling other than 1x1/1, 2x2/2, 3x3/1 and 3x3/2", _AS_SEEN, _pooling(_unseen_max_pool)
     ),
     Assumption(
         "max pooling of signed data past the edge",
@@ -81,36 +196,98 @@ ASSUMPTIONS = (
     ),
     Assumption(
         "strideOffsetMethod 1",
-        "windows are placed as TensorFlow's SAME places them",
-        lambda _, r: bool(r.stride_offset_method) and r.parameters.named().get("stride_h", 0) > 1,
+        "windows are placed as TensorFlow's SAME places them, which is what TI uses it for",
+        _centred_stride,
     ),
     Assumption(
-        "a convolution kernel that is even, oblong or over 7x7",
-        "it computes as the odd, square kernels of TI's nets do",
-        _convolution(lambda p: p.kernel_h != p.kernel_w or p.kernel_h not in (1, 3, 5, 7)),
+        "a convolution window other than 1x1/1, 3x3 (strided or dilated), 5x5 and 7x7/2",
+        _AS_SEEN,
+        _convolution(_unseen_window),
     ),
     Assumption(
         "convolution padding that is unequal or enlarges the map",
         "the border is zeros, as for the padding in TI's nets",
-        _convolution(lambda p: p.pad_h != p.pad_w or 2 * p.pad_h > (p.kernel_h - 1) * p.dilation_h),
+        _convolution(_unseen_padding),
+    ),
+    Assumption(
+        "a convolution with under 2 inputs or 8 outputs to a group",
+        _AS_SEEN,
+        _convolution(_narrow_groups),
+    ),
+    Assumption(
+        "a convolution without a bias", _AS_SEEN, _convolution(lambda p, _: not p.enable_bias)
+    ),
+    Assumption(
+        "a depthwise convolution other than 3x3, padded by 1, with strideOffsetMethod 1",
+        _AS_SEEN,
+        _convolution(_unseen_depthwise_window),
+    ),
+    Assumption(
+        "a depthwise convolution with 8-bit weights, signed data or no ReLU6",
+        "it computes as other convolutions do; TI's are unsigned, with ReLU6 and 12-bit weights",
+        _convolution(_unseen_depthwise_numbers),
+    ),
+    Assumption(
+        "the dense kernel on odd channel counts, under 16 outputs or a map over 112 wide",
+        _AS_SEEN,
+        _convolution(lambda p, x: bool(p.kernel_type) and not published.has_dense_form(x.record)),
     ),
     Assumption(
         "InnerProduct over 4,096 nodes",
         "TI's TVM bridge is right to allow it, though the manual does not",
-        lambda _, r: r.type == LayerType.InnerProduct and r.inputs[0].size > 4096,
+        _of_type(LayerType.InnerProduct, lambda x: x.record.inputs[0].size > 4096),
     ),
     Assumption(
         "weights over 8 bits",
         "the rescaling shift grows by the extra bits",
-        lambda net, r: net.weight_bytes > 1 and isinstance(r.parameters, rp.WeightedParameters),
+        lambda x: x.net.weight_bytes > 1 and isinstance(x.record.parameters, rp.WeightedParameters),
+    ),
+    Assumption(
+        "an accumulator whose Q or peak is above any in TI's nets",
+        "no step of the runtime overflows on it",
+        _large_accumulator,
+    ),
+    Assumption(
+        "a tensor whose Q is above any in TI's nets",
+        "no step of the runtime overflows on it",
+        lambda x: x.scales.output_q > published.MAX_OUTPUT_Q,
+    ),
+    Assumption(
+        "a bias factor above any in TI's nets",
+        "no step of the runtime overflows on it",
+        lambda x: x.scales.bias_factor > published.MAGNITUDES[x.net.weight_bytes].bias_factor,
+    ),
+    Assumption(
+        "several inputs, or one of over 8 planes",
+        "the device takes them as tidl-api's host code lays them out",
+        _of_type(LayerType.Data, _unseen_input),
+    ),
+    Assumption(
+        "several outputs",
+        "the device returns them as tidl-api's host code lays them out",
+        lambda x: len(x.net.outputs) > 1 and _makes_output(x),
+    ),
+    Assumption(
+        "an output that is not made by InnerProduct, SoftMax, ArgMax or DetectionOutput",
+        "the device returns it as it does theirs",
+        lambda x: x.record.type not in published.OUTPUT_MAKERS and _makes_output(x),
+    ),
+    Assumption(
+        "an output that a layer also reads",
+        "the device returns it, and does not reuse its buffer",
+        _output_is_read,
     ),
 )
 
 
 def assumptions_of(net: Net) -> dict[Assumption, list[int]]:
-    """Each assumption that the net depends on, with the indexes of the records that do."""
+    """Each assumption that the net depends on, with the indexes of the records that do.
+
+    Those about magnitudes can be found only once the net is quantised.
+    """
+    layers = [Layer(net, *own) for own in zip(net.records, follow_q(net), strict=True)]
     found = {
-        assumption: [i for i, record in enumerate(net.records) if assumption.applies(net, record)]
+        assumption: [index for index, layer in enumerate(layers) if assumption.applies(layer)]
         for assumption in ASSUMPTIONS
     }
     return {assumption: records for assumption, records in found.items() if records}

@@ -53,5 +53,6 @@ def print_layers(view: NetView, errors: Mapping[int, float] | None = None) -> No
         rows,
     )
     say(f"{len(layers)} records, {sum(layer['macs'] for layer in layers):,} MACs")
+    say(view.describe_layout())
     for line in view.estimate.describe():
         say(line)

@@ -106,6 +106,10 @@ class Conv(Weighted):
         """Output i is input sources[i], or zero where that is negative."""
         return cls(floats(sources[:, None] == np.arange(channels))[:, :, None, None])
 
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.inputs == self.outputs
+
     def unpooled_shape(self, source: Shape) -> Shape:
         channels, *size = as_map(source)
         self._check_channels(channels)

@@ -45,7 +45,7 @@ def write_out_dilation(node: Node, uses: Uses) -> Node | None:
         return None
     window = op.window
     regular = window.dilation[0] == window.dilation[1] in device.DILATIONS
-    if regular and _square_form(op, node.input.shape, range(1, device.MAX_SPAN + 1)):
+    if regular and square_form(op, node.input.shape, range(1, device.MAX_SPAN + 1)):
         return None
     if max(window.span) > MAX_SPLIT_SPAN:
         return None
@@ -63,22 +63,8 @@ def square_kernel(node: Node, uses: Uses) -> Node | None:
         return None
     assert isinstance(node.op, ops.Conv)
     own = node.op.window.kernel[:1] if node.op.window.kernel[0] == node.op.window.kernel[1] else ()
-    form = _square_form(node.op, node.input.shape, [*own, 1, 3, 5, 7, 2, 4, 6])
+    form = square_form(node.op, node.input.shape, [*own, 1, 3, 5, 7, 2, 4, 6])
     return node.becomes(form, node.input) if form else None
-
-
-@rule("uneven padding stored as TensorFlow's SAME")
-def centre_window(node: Node, uses: Uses) -> Node | None:
-    if not _needs_shaping(node):
-        return None
-    op = node.op
-    assert isinstance(op, ops.Conv)
-    same = op.window.same(node.input.shape[1:])
-    if same.kernel != (7, 7) or same.stride != (2, 2) or same.dilation != (1, 1):
-        return None
-    if same.before != op.window.before or same.output(node.input.shape[1:]) != node.shape[1:]:
-        return None
-    return node.becomes(replace(op, window=same, centred=True), node.input)
 
 
 @rule("kernel padded with zeros so that it is evenly padded")
@@ -164,11 +150,6 @@ def pad_as_convolution(node: Node, uses: Uses) -> Node | None:
         source = node.derive(f"step{np.abs(pads).max()}", copy, source)
 
 
-def prefer_odd_kernel(op: ops.Conv, source: ops.Shape) -> ops.Conv:
-    """TI's own nets hold only odd kernels."""
-    return _square_form(op, source, (1, 3, 5, 7)) or op
-
-
 def _needs_shaping(node: Node) -> bool:
     op = node.op
     if not isinstance(op, ops.Conv) or op.window.stride not in device.CONV_STRIDES:
@@ -176,7 +157,7 @@ def _needs_shaping(node: Node) -> bool:
     return not window_fits(op) or op.window.kernel[0] != op.window.kernel[1]
 
 
-def _square_form(op: ops.Conv, source: ops.Shape, lengths: Iterable[int]) -> ops.Conv | None:
+def square_form(op: ops.Conv, source: ops.Shape, lengths: Iterable[int]) -> ops.Conv | None:
     return next(filter(None, (_form(op, source, (k, k)) for k in lengths)), None)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph
 from tidl_importer.ir.rewrite import Rewrite, Rule, rewrite
 from tidl_importer.passes import (
@@ -10,30 +11,58 @@ from tidl_importer.passes import (
     edges,
     fold,
     merges,
+    offsets,
     pools,
+    published_forms,
     rearrange,
     scales,
     simplify,
     upsampling,
 )
-from tidl_proto.net import MAX_RECORDS
+from tidl_importer.target import device
+from tidl_proto.net import MAX_RECORDS, Layout
 
 
 @dataclass(frozen=True)
 class Options:
     fold_batch_norm: bool = True
-    # The older net.bin has one strideOffsetMethod for the whole net.
-    centred_windows: bool = True
+    # None prefers the older one.
+    layout: Layout | None = None
 
 
 def legalise(graph: Graph, options: Options | None = None) -> tuple[Graph, list[Rewrite]]:
     """As legal a graph as the rules can make, and what was done. `target.limits` has the rest."""
-    result, log = _apply(graph, options or Options(), exact_edges=True)
-    if len(result.nodes) + len(result.outputs) > MAX_RECORDS and any(
-        entry.summary in (rule.summary for rule in _EXACT_EDGES) for entry in log
-    ):
-        return _apply(graph, options or Options(), exact_edges=False)
+    options = options or Options()
+    result, log = _within_records(graph, options, centre=True)
+    if _keeps_centring(result, log, options.layout):
+        return result, log
+    return _within_records(graph, options, centre=False)
+
+
+def _keeps_centring(graph: Graph, log: list[Rewrite], layout: Layout | None) -> bool:
+    """Whether strideOffsetMethod 1, where it was used, gains something and suits the layout."""
+    centred = [node.op for node in graph.nodes if isinstance(node.op, ops.Conv) and node.op.centred]
+    if not centred:
+        return True
+    shrunk = any(entry.summary == offsets.centre_window.summary for entry in log)
+    if not shrunk and not offsets.has_depthwise(graph):
+        return False
+    if layout is Layout.CURRENT or not offsets.mixes_methods(graph):
+        return True
+    # The older layout cannot mix methods. Without method 1, a centred kernel grows by 2.
+    return layout is None and any(op.window.kernel[0] + 2 > device.MAX_KERNEL for op in centred)
+
+
+def _within_records(graph: Graph, options: Options, centre: bool) -> tuple[Graph, list[Rewrite]]:
+    result, log = _apply(graph, options, centre, exact_edges=True)
+    costly = {rule.summary for rule in _EXACT_EDGES}
+    if not _has_room(result) and any(entry.summary in costly for entry in log):
+        return _apply(graph, options, centre, exact_edges=False)
     return result, log
+
+
+def _has_room(graph: Graph) -> bool:
+    return len(graph.nodes) + len(graph.outputs) <= MAX_RECORDS
 
 
 # These cost several records each, so they give way in a net that is short of records.
@@ -54,7 +83,9 @@ _TIDY = [
 ]
 
 
-def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, list[Rewrite]]:
+def _apply(
+    graph: Graph, options: Options, centre: bool, exact_edges: bool
+) -> tuple[Graph, list[Rewrite]]:
     log: list[Rewrite] = []
     backward = [
         fold.fuse_activation,
@@ -66,8 +97,9 @@ def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, li
         convolutions.split_stride,
         convolutions.write_out_dilation,
         convolutions.split_wide_kernel,
+        *([offsets.centre_window, offsets.centre_even_kernel] if centre else []),
+        published_forms.odd_kernel,
         convolutions.square_kernel,
-        *([convolutions.centre_window] if options.centred_windows else []),
         convolutions.even_out_padding,
         convolutions.peel_padding,
         convolutions.pad_as_convolution,
@@ -98,6 +130,7 @@ def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, li
     run([rearrange.shuffle_as_convolution, rearrange.depth_to_space_as_deconvolution])
     graph = rearrange.leave_views_to_host(graph)
     run([simplify.rectifier_as_affine, simplify.clip_as_affine])
+    run([published_forms.pointwise_depthwise_as_affine])
     # Folding backward leaves an activation less to round, so it goes before folding forward.
     run([*_TIDY, *backward], [*_TIDY, *backward, fold.fold_forward, fold.fold_selection])
     run([fold.mean_as_channel])
@@ -119,5 +152,12 @@ def _apply(graph: Graph, options: Options, exact_edges: bool) -> tuple[Graph, li
     graph = scales.compute_every_output(rearrange.leave_views_to_host(graph))
     run([scales.correct_global_average])
     run([scales.rescale_concatenated_input, merges.sign_concat_inputs, *sizes])
-    run([fold.flatten_global_pooling])
+    if_room = [published_forms.sign_eltwise_inputs, published_forms.max_pool_in_steps]
+    for optional in if_room:  # each adds records, and a net can do without it
+        more: list[Rewrite] = []
+        longer = rewrite(graph, [optional, *sizes], more)
+        if _has_room(longer):
+            graph, log = longer, log + more
+    run([fold.flatten_global_pooling, published_forms.drop_idle_relu])
+    run([published_forms.merge_narrow_groups, published_forms.give_bias])
     return graph, log

@@ -7,7 +7,6 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.convolutions import prefer_odd_kernel
 from tidl_importer.target import device
 from tidl_sim.windows import Window, pair
 
@@ -74,7 +73,6 @@ def average_as_convolution(node: Node, uses: Uses) -> Node | None:
     usual = rows[len(rows) // 2], columns[len(columns) // 2]
     weights = np.full((node.channels, 1, *op.window.kernel), 1 / np.prod(usual), np.float32)
     conv = ops.Conv(weights, groups=node.channels, window=op.window)
-    conv = prefer_odd_kernel(conv, node.input.shape)
     if (rows == usual[0]).all() and (columns == usual[1]).all():
         return node.becomes(conv, node.input)
     scale = ops.EdgeScale(usual[0] / rows, usual[1] / columns)

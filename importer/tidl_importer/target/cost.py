@@ -1,17 +1,15 @@
 """An estimate of time and memory on the board, from a net's records alone."""
 
+import math
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from tidl_importer.target.device import DSP_GROUP
+from tidl_importer.target import heaps
+from tidl_importer.target.device import DATA_GROUP, DSP_GROUP
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import LayerType, Net, Record
-from tidl_proto.params_layout import stored_bytes
 
-PARAM_HEAP = 9 << 20
-NETWORK_HEAP = 64 << 20
-_BORDER = 8
 _BLOCK = 32
 # From JSegNet21, whose sparse form takes 1.2 times what its share of weights would suggest.
 _SPARSE_OVERHEAD = 1.2
@@ -73,7 +71,7 @@ def work(record: Record, density: float, kernel: int | None = None) -> Work:
         dense = (p.kernel_type if kernel is None else kernel) == rp.KernelType.DENSE
         done = macs(record) * (1 if dense else density * _SPARSE_OVERHEAD)
         width = record.outputs[0].width * (2 if p.enable_pooling else 1)
-        return Work(done * -(-width // _BLOCK) * _BLOCK / width, done * (p.kernel_h == 1))
+        return Work(done * math.ceil(width / _BLOCK) * _BLOCK / width, done * (p.kernel_h == 1))
     if isinstance(p, rp.InnerProductParameters):
         return Work(macs(record), matrix_weights=macs(record))
     if isinstance(p, rp.PoolParameters) and not p.kernel_h:
@@ -88,21 +86,25 @@ def milliseconds(record: Record, density: float, core: Core, kernel: int | None 
     return sum(amount * rate for amount, rate in zip(amounts, RATES[core], strict=True)) / 1e6
 
 
-def handovers(net: Net, groups: Sequence[int]) -> tuple[int, float]:
-    """How often the work changes core, and the milliseconds that this costs."""
+def _handover_milliseconds(net: Net, groups: Sequence[int]) -> float:
     pairs = [(r, g) for r, g in zip(net.records, groups, strict=True) if r.type != LayerType.Data]
     made_in = {tensor.data_id: group for record, group in pairs for tensor in record.outputs}
-    stage: dict[int, int] = {}
-    crossing = set()
-    for record, group in pairs:
-        foreign = [t for t in record.inputs if made_in.get(t.data_id, group) != group]
-        crossing |= {(tensor.data_id, tensor.size) for tensor in foreign}
-        depth = max(stage.get(t.data_id, 0) + (t in foreign) for t in record.inputs)
-        stage |= {tensor.data_id: depth for tensor in record.outputs}
-    count = max(stage.values(), default=0)
-    return count, count * HANDOVER_MS + sum(
-        size for _, size in crossing
-    ) * _HANDOVER_NS_PER_BYTE / 1e6
+    crossing = {
+        tensor.data_id: tensor.size
+        for record, group in pairs
+        for tensor in record.inputs
+        if made_in.get(tensor.data_id, group) != group
+    }
+    changes = len({group for _, group in pairs}) - 1
+    return changes * HANDOVER_MS + sum(crossing.values()) * _HANDOVER_NS_PER_BYTE / 1e6
+
+
+def grouped_milliseconds(
+    net: Net, groups: Sequence[int], eve: Sequence[float], dsp: Sequence[float]
+) -> float:
+    """One frame's time under these groups, from each record's time on either core."""
+    own = (dsp[index] if group == DSP_GROUP else eve[index] for index, group in enumerate(groups))
+    return sum(own) + _handover_milliseconds(net, groups)
 
 
 class Estimate(NamedTuple):
@@ -123,19 +125,19 @@ class Estimate(NamedTuple):
             time += f", {_ms(self.grouped_ms)} split as its groups say"
         lines = [
             time,
-            f"estimated memory: {self.param_heap / 2**20:.1f} of {PARAM_HEAP >> 20} MiB for"
-            f" parameters, {self.network_heap / 2**20:.1f} of {NETWORK_HEAP >> 20} MiB for the"
-            " network",
+            f"estimated memory: {self.param_heap / 2**20:.1f} MiB of parameter heap for each"
+            f" Executor, {self.network_heap / 2**20:.1f} MiB of network heap for each core",
         ]
-        return lines + [
-            f"this is over tidl-api's default: set configuration.{name} = {(needed >> 20) + 1} <<"
-            " 20"
-            for name, needed, default in (
-                ("PARAM_HEAP_SIZE", self.param_heap, PARAM_HEAP),
-                ("NETWORK_HEAP_SIZE", self.network_heap, NETWORK_HEAP),
-            )
-            if needed > default
-        ]
+        for name, needed, default in (
+            ("PARAM_HEAP_SIZE", self.param_heap, heaps.DEFAULT_PARAM_HEAP),
+            ("NETWORK_HEAP_SIZE", self.network_heap, heaps.DEFAULT_NETWORK_HEAP),
+        ):
+            if needed > default:
+                lines.append(
+                    f"this is over tidl-api's default of {default >> 20} MiB:"
+                    f" set configuration.{name} = {(needed >> 20) + 1} << 20"
+                )
+        return lines
 
     def to_json(self) -> dict[str, float | None]:
         return {
@@ -157,19 +159,9 @@ def estimate(net: Net, densities: Sequence[float]) -> Estimate:
     )
     groups = [record.group for record in net.records]
     grouped = None
-    if len(set(groups) - {0}) > 1:
-        grouped = sum(
-            d if group == DSP_GROUP else e for e, d, group in zip(eve, dsp, groups, strict=True)
-        )
-        grouped += handovers(net, groups)[1]
-    stored = [stored_bytes(net, record) for record in net.records]
-    buffers = sum(
-        t.channels * (t.height + _BORDER) * (t.width + _BORDER)
-        for r in net.records
-        for t in r.outputs
-    )
-    # The runtime keeps its own rearranged copy of the weights beside the buffers.
-    return Estimate(eve, dsp, grouped, sum(stored) + net.layout.size, buffers + 4 * sum(stored))
+    if len(set(groups) - {DATA_GROUP}) > 1:
+        grouped = grouped_milliseconds(net, groups, eve, dsp)
+    return Estimate(eve, dsp, grouped, heaps.param_heap(net), heaps.network_heap(net))
 
 
 def _ms(value: float) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.passes import offsets
 from tidl_importer.passes.channels import is_partition
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import UNSET_RANGE, Descriptor, LayerType, Layout, Net, Record
@@ -43,8 +44,11 @@ class Lowered:
 
 
 def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None = None) -> Lowered:
+    """With no `layout`, the older one if the net's windows allow it."""
     size = 1 if bits <= 8 else 2
-    result = Lowered(graph, Net([], size, size))
+    layout = layout or (Layout.CURRENT if offsets.mixes_methods(graph) else Layout.OLDER)
+    all_centred = offsets.centres_every_window(graph)
+    result = Lowered(graph, Net([], size, size, layout=layout))
     records = result.net.records
     for node in _in_record_order(graph):
         if node in result.index:
@@ -52,7 +56,8 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None
         outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
         inputs = [result.tensor[x].with_range(0, 0) for x in node.inputs]
         record = Record(*_type_and_parameters(node), inputs, weight_bits=bits if size > 1 else 0)
-        record.stride_offset_method = int(isinstance(node.op, ops.Conv) and node.op.centred)
+        if all_centred or offsets.is_centred(node):
+            _centre(record)
         for output in outputs:
             tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)
             result.index[output], result.tensor[output] = len(records), tensor
@@ -64,9 +69,15 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None
         records.append(record)
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
         records.append(Record(LayerType.Data, inputs=[tensor], core_id=_OUTPUT_CORE))
-    centred = any(record.stride_offset_method for record in records)
-    result.net.layout = layout or (Layout.CURRENT if centred else Layout.OLDER)
     return result
+
+
+def _centre(record: Record) -> None:
+    """Under method 1, TI stores half the kernel as the padding, whatever the map's size."""
+    record.stride_offset_method, p = 1, record.parameters
+    if isinstance(p, rp.ConvParameters | rp.PoolParameters) and p.stride_h > 1:
+        dilation = p.dilation_h if isinstance(p, rp.ConvParameters) else 1
+        p.pad_h, p.pad_w = (p.kernel_h - 1) * dilation // 2, (p.kernel_w - 1) * dilation // 2
 
 
 def _in_record_order(graph: Graph) -> Iterator[Node]:
@@ -166,11 +177,10 @@ def _relu(op: ops.Rescaled) -> dict[str, float]:
 
 def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> dict[str, float]:
     window = op.window
-    centred = isinstance(op, ops.Conv) and op.centred
     pairs = {
         "kernel": window.kernel,
         "stride": window.stride,
-        "pad": tuple((k - 1) // 2 for k in window.kernel) if centred else window.before,
+        "pad": window.before,
         **({} if isinstance(op, ops.Pool) else {"dilation": window.dilation}),
     }
     return {
