@@ -4,17 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from math import ceil
 
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node
+from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.scales import average_shortfall
 from tidl_importer.quantise import storing
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.layer import LayerFit, fit_layer
-from tidl_importer.quantise.plan import Plan
+from tidl_importer.quantise.plan import Plan, Target
 from tidl_importer.quantise.statistics import FrameReader, Statistics
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import is_head
@@ -28,10 +29,11 @@ from tidl_sim import fixed, parallel
 from tidl_sim.fixed import Tensor
 from tidl_sim.kernels import kernel_for
 from tidl_sim.kernels.base import DeviceOverflowError, Layer
-from tidl_sim.kernels.merging import concat_factors
+from tidl_sim.kernels.merging import concat_factors, eltwise_factors
 from tidl_sim.kernels.pooling import AVERAGE_ONE
 from tidl_sim.ranges import GivenRanges
 
+# How many Ks are tried for a layer without weights. Each is at most 3% below the plan's.
 _K_CHOICES = 8
 # A K that the plan meant to be whole must not be lost to the rounding of Qs.
 _K_SLACK = 0.4
@@ -71,7 +73,7 @@ class Fitter:
         graph, encodings = self.lowered.graph, self.result.encodings
         frames = [self.statistics.split.studied[slot] for slot in self.slots]
         size = parallel.long_batch_size(max(node.size for node in graph.nodes))
-        size = min(size, -(-len(frames) // parallel.workers()))
+        size = min(size, ceil(len(frames) / parallel.workers()))
         batches = [read(batch) for batch in parallel.in_batches(frames, size)]
         for position, node in enumerate(graph.inputs):
             q = self.lowered.tensor[node].q
@@ -132,17 +134,17 @@ class Fitter:
         input_q, signed = self.q(node.input), node.signed
         if node in self.plan.targets:
             fit = LayerFit(
-                node, self.plan, self.result.encodings[node.input], self.bits, self.steps
-            )
-            params, encoding = fit_layer(
-                fit,
-                record,
+                node,
+                self.plan,
+                self.result.encodings[node.input],
                 self.tensors[node.input],
                 self.statistics.everything[node],
                 self.slots,
                 self.fitting,
+                self.bits,
+                self.steps,
             )
-            self.result.encodings[node] = encoding
+            params, self.result.encodings[node] = fit_layer(fit, self._target(node), record)
         else:  # a copy: a weight of `one` and a peak of `one` bytes give back the same bytes
             one = 2**self.bits - 1
             params = storing.store_weights(record, op.weights * one, 0, 256 * one)
@@ -151,6 +153,14 @@ class Fitter:
                 storing.store_bias(record, params, op.biases * one, input_q)
         storing.store_slopes(record, params, op, self.bits)
         self.result.params[index] = params
+
+    def _target(self, node: Node) -> Target:
+        """The plan's, with a Q that suits the EltWise's other input if that is already fitted."""
+        target = self.plan.targets[node]
+        partners = [x for x in _partners(node, self.lowered.graph) if x in self.tensors]
+        if not partners or not target.own_range:
+            return target
+        return target._replace(q=_q_with_whole_factor(target.q, self.q(partners[0])))
 
     def _concat(self, node: Node, record: Record) -> Encoding:
         qs = [self.q(source) for source in node.inputs]
@@ -169,13 +179,21 @@ class Fitter:
     def _weightless(self, node: Node, record: Record) -> Encoding:
         """An EltWise or a global average: of the Ks near the plan's, the one whose Q is truest."""
         parts = [self.result.encodings[source] for source in node.inputs]
-        gain, qs = np.mean([part.gain for part in parts], axis=0), [self.q(x) for x in node.inputs]
-        accumulator_q = 256 * max(qs)
+        qs = np.array([self.q(x) for x in node.inputs])
         if isinstance(node.op, ops.GlobalPool):
-            gain, accumulator_q = gain / average_shortfall(node), AVERAGE_ONE * qs[0]
+            gain, accumulator_q = parts[0].gain / average_shortfall(node), AVERAGE_ONE * int(qs[0])
+            # A mean lies within its input's range, so a wider one would only waste steps.
+            least_k = (1 << fixed.SHIFT) // AVERAGE_ONE
+        else:
+            factors, most = eltwise_factors(qs[:, None])
+            accumulator_q, least_k = int(most[0]), 1
+            shares = factors[:, 0] * qs / accumulator_q
+            # The floored factors fall short. An input with coarser steps carries more of the sum.
+            gains = [part.gain / share for part, share in zip(parts, shares, strict=True)]
+            gain = np.average(gains, axis=0, weights=factors[:, 0] ** 2)
         target = self.plan.targets[node]
         q = target.q * float(np.median(gain / target.encoding.gain))
-        highest = max(int(q * (1 << fixed.SHIFT) / accumulator_q + _K_SLACK), 1)
+        highest = max(int(q * (1 << fixed.SHIFT) / accumulator_q + _K_SLACK), least_k)
         choices = []
         for wanted in range(highest, max(highest - min(_K_CHOICES, highest // 32 + 1), 0), -1):
             peak, k = storing.peak_for(wanted, node.signed, fixed.SHIFT)
@@ -186,3 +204,21 @@ class Fitter:
         storing.set_peak(record, peak)
         offset = np.sum([part.offset for part in parts], axis=0)
         return replace(target.encoding, gain=gain * slip, offset=offset)
+
+
+def _partners(node: Node, graph: Graph) -> list[Node]:
+    """The tensors that an EltWise combines with this one's bytes."""
+    found: list[Node] = []
+    for user in graph.users[node]:
+        if isinstance(user.op, ops.Eltwise):
+            found += [source for source in user.inputs if source is not node]
+        elif len(user.inputs) == 1 and routed_from(user) is not None:
+            found += _partners(user, graph)
+    return found
+
+
+def _q_with_whole_factor(wanted: int, other: int) -> int:
+    """A Q near `wanted`, for which flooring 256 * larger Q / smaller Q loses next to nothing."""
+    if wanted >= other:
+        return ceil(round(256 * wanted / other) * other / 256)
+    return 256 * other // round(256 * other / wanted)

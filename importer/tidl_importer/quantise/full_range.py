@@ -68,7 +68,7 @@ class Widening:
 
 
 def _colours(brightness: Array, random: np.random.Generator) -> Array:
-    """A random tint for each tone, so that colours change at the picture's edges as real ones do."""
+    """A random tint for each tone, so that colours change at edges as real ones do."""
     tints = random.normal(0, _COLOURFUL, (3, _TONES))
     tints -= tints.mean(axis=0)
     tones = np.linspace(0, 255, _TONES)

@@ -1,17 +1,19 @@
 """One layer with weights: its scale, its integers and its bias."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise import storing
+from tidl_importer.quantise import magnitudes, storing
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.plan import Plan, Target, with_gain
-from tidl_importer.quantise.rounding import Problem, round_weights
-from tidl_importer.quantise.rows import Samples, mean_row, patches
+from tidl_importer.quantise.rounding import Problem, Rounded, round_weights
+from tidl_importer.quantise.rows import Samples, mean_row, patches, thinned
 from tidl_importer.quantise.statistics import Observed
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_proto.net import Record
@@ -19,124 +21,245 @@ from tidl_proto.params import RecordParams
 from tidl_sim import fixed
 from tidl_sim.fixed import INT32_MAX, Array, Tensor
 
+# The shares of the extreme weights that are tried as limits. Clipping deeper never pays.
 _CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+# With fewer rows, the inputs' mean is too uncertain to count on a corrected bias.
 _ROWS_TO_TRUST = 256
+# Where a whole tail is at the limit, about this many times as many values are.
 _BEYOND_TAIL = 4
+# Keeping the input's steps is worth losing 8% of the range, or a step that is 40% coarser.
 _SAME_GRID_SLACK = (0.92, 1.4)
+# Any K will do for weights that are all zero. This one is far from every limit.
+_K_FOR_NO_WEIGHTS = 256
+# The variance of rounding to whole numbers.
+_ROUNDING_NOISE = 1 / 12
 
 
 @dataclass(frozen=True)
 class LayerFit:
+    """A layer, what it reads on the device, and what the float model makes of the same frames."""
+
     node: Node
     plan: Plan
     source: Encoding
+    inputs: list[Tensor]
+    seen: Observed
+    # The studied frames that `inputs` hold. Those after the first `fitting` are held out.
+    slots: list[int]
+    fitting: int
     bits: int
     steps: Steps
 
+    @property
+    def input_q(self) -> int:
+        return int(self.inputs[0].q[0])
 
-def fit_layer(
-    fit: LayerFit,
-    record: Record,
-    inputs: list[Tensor],
-    seen: Observed,
-    slots: list[int],
-    fitting: int,
-) -> tuple[RecordParams, Encoding]:
-    node, op, input_q = fit.node, fit.node.op, int(inputs[0].q[0])
-    assert isinstance(op, ops.Weighted)
-    rows = seen.rows[slots]
-    if node in fit.plan.mean_free:
-        op, rows = fit.plan.mean_free[node], rows - rows.mean(axis=2, keepdims=True)
-    input_step = fit.source.step(input_q)
-    target = _on_input_grid(op, fit.plan.targets[node], input_step)
-    on_bytes = op.preceded_by(input_step.astype(np.float32), fit.source.offset)
-    step, shift = target.encoding.step(target.q), fixed.SHIFT + max(fit.bits - 8, 0)
-    cost = fit.plan.cost[node] * step**2
+    @property
+    def shift(self) -> int:
+        return fixed.SHIFT + max(self.bits - 8, 0)
 
-    # K follows from the weights' range, and weightsQ then only labels the output's scale.
-    per_byte = on_bytes.weights.reshape(op.outputs, -1) / step[:, None].astype(np.float32)
-    levels = 2**fit.bits - 1
-    read = None if isinstance(op, ops.Deconv) else patches(node, inputs, seen.places[slots])
-    low, high = min(float(per_byte.min()), 0), max(float(per_byte.max()), 0)
-    # A dense layer's largest weights are those that pick out a class, so clipping them is dear.
-    clips = Step.RANGES in fit.steps and high > low and not isinstance(op, ops.Dense)
-    if read is not None and clips:
-        corrected = Step.BIAS in fit.steps and read.shape[1] >= _ROWS_TO_TRUST
-        low, high = _clipped_range(per_byte, cost, _energies(read, corrected), (low, high), levels)
-    # For a very small output, weightsQ's 32 bits limit how fine the weights can be.
-    least_k = 256 * target.q * (1 << shift) / (input_q * INT32_MAX)
-    wanted_k = max((high - low) / levels * (1 << shift) or 1 << 8, least_k)
-    peak, k = storing.peak_for(wanted_k, node.signed, shift)
-    top = fixed.top(node.signed)
-    weights_q = int(np.clip(round(256 * target.q * peak / (top * input_q)), 1, INT32_MAX))
-    q = max(fixed.div(input_q * weights_q // 256 * top, peak), 1)
-    unit = target.encoding.step(q) * k / (1 << shift)
-    zero = round(-low / (high - low) * levels) if high > low else 0
+    @property
+    def levels(self) -> int:
+        return (1 << self.bits) - 1
 
-    def by_group(values: Array) -> Array:
-        return values.reshape(op.groups, op.outputs // op.groups, -1).transpose(0, 2, 1)
+    @property
+    def op(self) -> ops.Weighted:
+        op = self.plan.mean_free.get(self.node, self.node.op)
+        assert isinstance(op, ops.Weighted)
+        return op
 
-    offset = target.encoding.offset
-    weights = np.ascontiguousarray(by_group(per_byte * (step / unit)[:, None].astype(np.float32)))
-    problem = Problem(
-        weights, by_group((on_bytes.biases - offset) / unit), -zero, levels - zero, by_group(cost)
-    )
-    if read is None:
-        rounded = problem.plain()
-    else:
-        targets = (rows - offset.astype(np.float32)) / unit.astype(np.float32)
-        samples = Samples.of(read, by_group(targets.reshape(-1, op.outputs).T), fitting, len(slots))
-        if (level := _level(seen, rows, target.encoding)) is not None:
-            problem = replace(problem, level=by_group((level - offset) / unit))
-        if target.own_gains and not isinstance(op, ops.Affine):
-            tails = by_group(((seen.tails - offset) / unit).T)
-            problem = replace(problem, stretching=partial(_stretching, seen, tails, peak, top))
-        rounded = round_weights(problem, samples, fit.steps)
-    integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
-    params = storing.store_weights(record, integers, zero, weights_q)
-    if op.bias is not None or not isinstance(op, ops.Deconv):
-        # A bias beyond this saturates the output whatever the input, so it need be no larger.
-        limit = 255 * np.abs(integers).sum(axis=1) + peak * (
-            1 if getattr(op, "slopes", None) is None else 256
-        )
-        storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), input_q)
-    storing.set_peak(record, peak)
+    @cached_property
+    def on_bytes(self) -> ops.Weighted:
+        """The layer that takes the input's bytes to the model's values."""
+        step = self.source.step(self.input_q).astype(np.float32)
+        return self.op.preceded_by(step, self.source.offset)
+
+    @cached_property
+    def patches(self) -> Array | None:
+        """Groups x rows x inputs. A Deconv2D's outputs read too few weights each to fit on."""
+        if isinstance(self.op, ops.Deconv):
+            return None
+        return patches(self.node, self.inputs, self.seen.places[self.slots])
+
+    @cached_property
+    def answers(self) -> Array:
+        """The float model's values at those rows: frames x places x outputs."""
+        rows = self.seen.rows[self.slots]
+        if self.node in self.plan.mean_free:
+            rows = rows - rows.mean(axis=2, keepdims=True)
+        return np.asarray(rows)
+
+    @cached_property
+    def energies(self) -> Array:
+        """Groups x inputs: what a unit error in a weight costs. A corrected bias takes the mean."""
+        assert self.patches is not None
+        some = thinned(self.patches)
+        corrected = Step.BIAS in self.steps and self.patches.shape[1] >= _ROWS_TO_TRUST
+        energy = mean_row(np.square(some - mean_row(some) if corrected else some))[:, 0]
+        return np.asarray(energy + energy.mean() * (0.01 if corrected else 1) + 0.1)
+
+    def by_group(self, values: Array) -> Array:
+        """From outputs x anything to groups x anything x outputs."""
+        groups = self.op.groups
+        return values.reshape(groups, self.op.outputs // groups, -1).transpose(0, 2, 1)
+
+    def weights_in(self, units: Array) -> Array:
+        """Outputs x inputs, where each output is counted in its own unit."""
+        weights = self.on_bytes.weights.reshape(self.op.outputs, -1)
+        return np.asarray(weights / units[:, None].astype(np.float32))
+
+
+class _Scale(NamedTuple):
+    peak: int
+    weights_q: int
+    # The stored value of a weight of zero.
+    zero: int
+    # What one unit of each output's accumulator is worth in the model.
+    unit: Array
+
+
+def fit_layer(fit: LayerFit, target: Target, record: Record) -> tuple[RecordParams, Encoding]:
+    target = _within_output_limit(fit, _on_input_grid(fit, target))
+    scale = _scale(fit, target)
+    rounded = _rounded(fit, target, scale)
+    params = _stored(fit, rounded, scale, record)
     return params, replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel())
 
 
-def _level(seen: Observed, rows: Array, encoding: Encoding) -> Array | None:
+def _on_input_grid(fit: LayerFit, target: Target) -> Target:
+    """A scale and shift that keeps its input's steps does not round a second time."""
+    if not isinstance(fit.op, ops.Affine) or not (target.own_gains and target.own_range):
+        return target
+    ratio = np.abs(fit.op.scale) * fit.source.step(fit.input_q) / target.step
+    near = (ratio > _SAME_GRID_SLACK[0]) & (ratio < _SAME_GRID_SLACK[1])
+    return with_gain(target, target.encoding.gain * np.where(near, ratio, 1))
+
+
+def _within_output_limit(fit: LayerFit, target: Target) -> Target:
+    """An output's Q is its true scale, so only a wider range can lower it."""
+    if target.q <= magnitudes.OUTPUT_Q or not target.own_range:
+        return target
+    added = ((target.q / magnitudes.OUTPUT_Q) ** 2 - 1) * _ROUNDING_NOISE
+    if added > magnitudes.AFFORDABLE * (_ROUNDING_NOISE + _inherited_noise(fit, target)):
+        return target
+    return target._replace(q=magnitudes.OUTPUT_Q - 1)
+
+
+def _scale(fit: LayerFit, target: Target) -> _Scale:
+    """K follows from the weights' range, and weightsQ then only labels the output's scale."""
+    low, high = _weight_range(fit, target)
+    one, top = 1 << fit.shift, fixed.top(fit.node.signed)
+    finest_k = (high - low) / fit.levels * one if high > low else _K_FOR_NO_WEIGHTS
+    # For a very small output, weightsQ's 32 bits limit how fine the weights can be.
+    finest_k = max(finest_k, 256 * target.q * one / (fit.input_q * INT32_MAX))
+    peak, k = storing.peak_for(_usual_k(fit, target, finest_k), fit.node.signed, fit.shift)
+    label = 256 * target.q * peak / (top * fit.input_q)
+    # Rounding up keeps a peak that is meant to be at a ReLU6's clip from lying above it.
+    weights_q = ceil(label) if fit.node in fit.plan.clipping else round(label)
+    weights_q = int(np.clip(weights_q, 1, INT32_MAX))
+    q = max(fixed.div(fit.input_q * weights_q // 256 * top, peak), 1)
+    zero = round(-low / (high - low) * fit.levels) if high > low else 0
+    return _Scale(peak, weights_q, zero, target.encoding.step(q) * k / one)
+
+
+def _weight_range(fit: LayerFit, target: Target) -> tuple[float, float]:
+    """The least and greatest weight to keep, in output steps for each step of the input."""
+    weights = fit.weights_in(target.step)
+    low, high = min(float(weights.min()), 0), max(float(weights.max()), 0)
+    # A dense layer's largest weights are those that pick out a class, so clipping them is dear.
+    if Step.RANGES not in fit.steps or low == high or isinstance(fit.op, ops.Dense | ops.Deconv):
+        return low, high
+    return _clipped_range(weights, _cost(fit, target), fit.energies, (low, high), fit.levels)
+
+
+def _usual_k(fit: LayerFit, target: Target, finest: float) -> float:
+    """`finest`, raised to meet as many of TI's magnitudes as coarser weights can afford."""
+    bias = float(np.abs((fit.on_bytes.biases - target.encoding.offset) / target.step).max())
+    ks = magnitudes.least_ks(target.q, fit.node.signed, bias, fit.shift)
+    if max(ks) <= finest or fit.patches is None:
+        return finest
+    cost = fit.by_group(_cost(fit, target)).sum(axis=(1, 2))
+    energy = float(np.average(fit.energies.sum(axis=1), weights=cost))
+
+    def noise(k: float) -> float:
+        return _ROUNDING_NOISE * (1 + energy * (k / (1 << fit.shift)) ** 2)
+
+    allowed = noise(finest) + magnitudes.AFFORDABLE * (
+        noise(finest) + _inherited_noise(fit, target)
+    )
+    return max([finest, *(k for k in ks if noise(k) <= allowed)])
+
+
+def _inherited_noise(fit: LayerFit, target: Target) -> float:
+    """The variance, in steps, that earlier layers leave in an output.
+
+    It is 0 for an inner layer: if each added a share of all before it, the noise would compound.
+    """
+    if fit.node not in fit.plan.ends or fit.patches is None:
+        return 0.0
+    answers = fit.by_group((fit.answers / target.step).reshape(-1, fit.op.outputs).T)
+    errors = thinned(fit.patches) @ fit.by_group(fit.weights_in(target.step)) - thinned(answers)
+    return float(np.average(errors.var(axis=1).ravel(), weights=_cost(fit, target)))
+
+
+def _cost(fit: LayerFit, target: Target) -> Array:
+    """What an error of one step in each output costs."""
+    return np.asarray(fit.plan.cost[fit.node] * target.step**2)
+
+
+def _rounded(fit: LayerFit, target: Target, scale: _Scale) -> Rounded:
+    offset, unit = target.encoding.offset, scale.unit
+    problem = Problem(
+        np.ascontiguousarray(fit.by_group(fit.weights_in(unit))),
+        fit.by_group((fit.on_bytes.biases - offset) / unit),
+        -scale.zero,
+        fit.levels - scale.zero,
+        fit.by_group(_cost(fit, target)),
+    )
+    if fit.patches is None:
+        return problem.plain()
+    if (level := _level(fit, target.encoding)) is not None:
+        problem = replace(problem, level=fit.by_group((level - offset) / unit))
+    if target.own_gains and not isinstance(fit.op, ops.Affine):
+        tails = fit.by_group(((fit.seen.tails - offset) / unit).T)
+        problem = replace(problem, stretching=partial(_stretching, fit.seen, tails, scale.peak))
+    answers = (fit.answers - offset.astype(np.float32)) / unit.astype(np.float32)
+    answers = fit.by_group(answers.reshape(-1, fit.op.outputs).T)
+    samples = Samples.of(fit.patches, answers, fit.fitting, len(fit.slots))
+    return round_weights(problem, samples, fit.steps)
+
+
+def _stored(fit: LayerFit, rounded: Rounded, scale: _Scale, record: Record) -> RecordParams:
+    op = fit.op
+    integers = rounded.weights.transpose(0, 2, 1).reshape(op.outputs, -1)
+    params = storing.store_weights(record, integers, scale.zero, scale.weights_q)
+    if op.bias is not None or not isinstance(op, ops.Deconv):
+        # A bias beyond this saturates the output whatever the input, so it need be no larger.
+        # A PReLU's least slope is a 256th.
+        reach = scale.peak if getattr(op, "slopes", None) is None else 256 * scale.peak
+        limit = 255 * np.abs(integers).sum(axis=1) + reach
+        storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), fit.input_q)
+    storing.set_peak(record, scale.peak)
+    return params
+
+
+def _level(fit: LayerFit, encoding: Encoding) -> Array | None:
     """Logits count when they are among the largest, and other values when a ReLU passes them."""
-    if encoding.floored and isinstance(seen.node.op, ops.Dense):
-        return np.full(rows.shape[2], np.sort(rows, axis=2)[:, :, -2:].mean())
-    return seen.mean_when_passed
+    if encoding.floored and isinstance(fit.op, ops.Dense):
+        return np.full(fit.op.outputs, np.sort(fit.answers, axis=2)[:, :, -2:].mean())
+    return fit.seen.mean_when_passed
 
 
-def _stretching(seen: Observed, tails: Array, peak: int, top: int, stretches: Array) -> Array:
+def _stretching(seen: Observed, tails: Array, peak: int, stretches: Array) -> Array:
     """A stretched output has other steps, and saturates at another value."""
     sixes = getattr(seen.node.op, "activation", None) is ops.Activation.RELU6
     sizes = np.abs(tails) if seen.node.signed else tails
     wanted = np.minimum(sizes, peak) if sixes else sizes
     clipped = np.square(np.minimum(sizes, peak / stretches[:, :, None]) - wanted).sum(axis=2)
-    # Where a whole tail is at the limit, many more values are than the tail holds.
     full = (sizes[:, : sizes.shape[1] // 2] > peak).all(axis=1)
     clipped *= np.where(full, _BEYOND_TAIL, 1) / seen.row_count / seen.activity.reshape(full.shape)
-    return np.asarray(clipped + (peak / top / stretches) ** 2 / 12)
-
-
-def _on_input_grid(op: ops.Weighted, target: Target, input_step: Array) -> Target:
-    """A scale and shift that keeps its input's steps does not round a second time."""
-    if not isinstance(op, ops.Affine) or not (target.own_gains and target.own_range):
-        return target
-    ratio = np.abs(op.scale) * input_step / target.encoding.step(target.q)
-    near = (ratio > _SAME_GRID_SLACK[0]) & (ratio < _SAME_GRID_SLACK[1])
-    return with_gain(target, target.encoding.gain * np.where(near, ratio, 1))
-
-
-def _energies(patches: Array, corrected: bool) -> Array:
-    """Groups x inputs: what a unit error in a weight costs. A corrected bias takes the mean."""
-    some = patches[:, :: -(-patches.shape[1] // 1024)]
-    energy = mean_row(np.square(some - mean_row(some) if corrected else some))[:, 0]
-    return np.asarray(energy + energy.mean() * (0.01 if corrected else 1) + 0.1)
+    step = peak / fixed.top(seen.node.signed) / stretches
+    return np.asarray(clipped + step**2 * _ROUNDING_NOISE)
 
 
 def _clipped_range(

@@ -29,6 +29,9 @@ from tidl_sim.kernels.merging import concat_factors
 INNER_Q = 4096
 # From 204 to 1000, a Concat of equal Qs changes neither the bytes nor the Q.
 CONCAT_Q = 1000
+# The device's ReLU6 clips at 6 * 255 / 256. With this gain, that stands for the model's 6.
+RELU6_GAIN = 256 / 255
+# An output that needs a larger Q is all but zero.
 MAX_Q = 1 << 24
 # A sum is accumulated in its finest input's steps, and its rescale factor must stay well above 1.
 _FINEST_ADDEND = 32
@@ -41,12 +44,18 @@ class Target(NamedTuple):
     own_gains: bool
     own_range: bool
 
+    @property
+    def step(self) -> Array:
+        return self.encoding.step(self.q)
+
 
 @dataclass
 class Plan:
     cost: dict[Node, Array]
+    ends: list[Node]
     targets: dict[Node, Target] = field(default_factory=dict)
-    # Layers whose ReLU6 is never reached, and logit layers without their mean row.
+    # Layers whose ReLU6 is reached, those whose is not, and logit layers without their mean row.
+    clipping: list[Node] = field(default_factory=list)
     plain_relu: set[Node] = field(default_factory=set)
     mean_free: dict[Node, ops.Dense] = field(default_factory=dict)
 
@@ -75,7 +84,7 @@ class Planner:
         self._windows: dict[Node, logits.Window] = {}
 
     def plan(self, steps: Steps) -> Plan:
-        result = Plan(self.found.cost)
+        result = Plan(self.found.cost, real_ends(self.graph))
         offsets = {node: np.zeros(node.channels) for node in self.rounded}
         if Step.OFFSETS in steps:
             offsets = centring_offsets(self.graph, self.observed)
@@ -85,7 +94,7 @@ class Planner:
             offsets[node], extents[node] = self._logit_window(node, result)
         sixes = [n for n in self.rounded if getattr(n.op, "activation", 0) is ops.Activation.RELU6]
         pinned = {node: needs_relu6(self.observed[node]) for node in sixes}
-        clipping = [node for node in sixes if pinned[node].any()]
+        result.clipping = clipping = [node for node in sixes if pinned[node].any()]
         result.plain_relu = set(sixes) - set(clipping)
         ties = tie(self.graph, pinned)
         gain = np.ones(ties.gain_count)
@@ -95,7 +104,10 @@ class Planner:
                 self._gains[key] = self._equalised(ties, extents, clipping, result)
             gain = self._gains[key]
         steps_of = self._steps(ties, gain, extents, Step.RANGES in steps, centred)
-        scales = self._label_scales(ties, steps_of)
+        for first in steps_of:
+            if all(n in clipping for n in self.rounded if ties.range_of[n] is first):
+                steps_of[first] = self._under_the_clip(first, steps_of[first], ties)
+        scales = self._label_scales(ties, steps_of, clipping)
         for node in self.rounded:
             step, scale = steps_of[ties.range_of[node]], scales[ties.family_of[node]]
             scale *= self._drift(node, ties, 255 * scale / step)
@@ -155,11 +167,24 @@ class Planner:
                 steps[part] = max(steps[part], steps[total] / _FINEST_ADDEND)
         return steps
 
-    def _label_scales(self, ties: Ties, steps: dict[Node, float]) -> dict[Node, float]:
+    def _under_the_clip(self, node: Node, step: float, ties: Ties) -> float:
+        """No byte is spent above a ReLU6's clip, and TI's nets never store a peak above it."""
+        gain = 1 if ties.family_of[node] in self._true_to_scale(ties) else RELU6_GAIN
+        return min(step, 6 / RELU6_GAIN * gain / 255)
+
+    def _true_to_scale(self, ties: Ties) -> set[Node]:
+        """The families whose Qs the application gives or reads."""
+        return {ties.family_of[node] for node in (*self.graph.inputs, *real_ends(self.graph))}
+
+    def _label_scales(
+        self, ties: Ties, steps: dict[Node, float], clipping: list[Node]
+    ) -> dict[Node, float]:
         """Where no gain of a family is fixed, scaling them all together only changes its Qs."""
         fixed = {ties.family_of[node] for node, own in ties.gains.items() if UNIT_GAIN in own}
         joined = {ties.range_of[node] for node in ties.gains if isinstance(node.op, ops.Concat)}
         scales = dict.fromkeys(fixed, 1.0)
+        for family in {ties.family_of[node] for node in clipping} - self._true_to_scale(ties):
+            scales[family] = RELU6_GAIN
         for first, step in steps.items():
             if (family := ties.family_of[first]) not in fixed:
                 wanted = (CONCAT_Q if first in joined else INNER_Q) * step / 255

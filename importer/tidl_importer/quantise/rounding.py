@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.quantise.refit import refitted
-from tidl_importer.quantise.rows import Samples, mean_row, scatter
+from tidl_importer.quantise.rows import Samples, mean_row, scatter, thinned
 from tidl_importer.quantise.steps import Step, Steps
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
@@ -87,8 +87,7 @@ def _error_at_level(errors: Array, problem: Problem, samples: Samples) -> Array 
     """Part of an error grows with its output, so a bias should cancel it where that counts."""
     if problem.level is None:
         return 0.0
-    x, weights = samples.fit.inputs, problem.weights
-    x = x[:, :: -(-x.shape[1] // 1024)]
+    x, weights = thinned(samples.fit.inputs), problem.weights
     energy = np.einsum("gri,gri->gi", x, x)[:, :, None]
     doubt = min(1, x.shape[2] / x.shape[1]) * (energy + energy.mean()) / 2
     # How the inputs move when an output does.

@@ -5,6 +5,7 @@ Arrays are groups x rows x inputs, or groups x rows x outputs.
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.statistics import unpooled_shape
 from tidl_sim.fixed import Array, Tensor
 from tidl_sim.windows import Window, channels_last, window_view
+
+# A mean of this many rows is good to about 3%.
+_AVERAGED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Samples:
     def of(cls, inputs: Array, targets: Array, fitting: int, frames: int) -> "Samples":
         """With no frame to hold out, a quarter of the map has to do."""
         count = inputs.shape[1]
-        first = count * fitting // frames if fitting < frames else -(-count * 3 // 4)
+        first = count * fitting // frames if fitting < frames else ceil(count * 3 / 4)
         means = mean_row(inputs), mean_row(targets)
         parts = (np.split(x - m, [first], 1) for x, m in zip((inputs, targets), means, strict=True))
         fit, held_out = map(Rows, *parts)
@@ -55,6 +59,11 @@ class Samples:
 def mean_row(values: Array) -> Array:
     """As a product, which is many times quicker than numpy's mean when rows are short."""
     return np.asarray(np.ones((1, values.shape[1]), values.dtype) @ values / values.shape[1])
+
+
+def thinned(values: Array) -> Array:
+    """Evenly spaced rows, enough for an average."""
+    return values[:, :: ceil(values.shape[1] / _AVERAGED_ROWS)]
 
 
 def scatter(values: Array) -> Array:

@@ -3,14 +3,15 @@
 import numpy as np
 
 from tidl_importer.ir import ops
+from tidl_importer.quantise import magnitudes
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_sim import fixed
 from tidl_sim.fixed import INT32_MAX, Array
 
-# The bias factor f is truncated, so it should be large; TI's own nets show up to 678.
-BIAS_FACTOR = 512
+# The bias factor f is truncated, so it should be large. It can come out at up to twice this.
+BIAS_FACTOR = magnitudes.BIAS_FACTOR // 2
 _BIAS_LIMIT = 32767
 
 

@@ -1,0 +1,31 @@
+"""The largest numbers in TI's published nets. Larger ones may work on a board; nobody has seen it.
+
+A layer stays within them wherever a coarser step for its weights, or its output, costs little.
+"""
+
+from tidl_sim import fixed
+
+# At 8 bits, and at 12.
+ACCUMULATOR_Q, WIDE_ACCUMULATOR_Q = 27_000_000, 154_000_000
+OUTPUT_Q = 64_584
+# At 8 bits. Each further bit of the weights doubles it.
+PEAK = 445_162
+BIAS_FACTOR = 1000
+# Staying within a limit may add this share to the noise that is there anyway, which is 1 dB.
+AFFORDABLE = 0.25
+# A bias is 16 bits, in 256ths of its factor. Fitting may still move it by 15%.
+_LARGEST_BIAS = 32767 * BIAS_FACTOR / 256 / 1.15
+# Room for the rounding of the peak and of weightsQ.
+_SLACK = 1.002
+
+
+def least_ks(q: int, signed: bool, bias: float, shift: int) -> list[float]:
+    """For each limit, the least K that keeps to it. `bias` is the largest, in output steps."""
+    # The last keeps accQ to a word, where TI's limits cannot be had.
+    limits = [WIDE_ACCUMULATOR_Q, fixed.INT32_MAX]
+    ks = [(fixed.top(signed) << fixed.SHIFT) / PEAK]
+    if shift == fixed.SHIFT:
+        limits.append(ACCUMULATOR_Q)
+        ks.append(bias * (1 << shift) / _LARGEST_BIAS)
+    ks += [q * (1 << shift) / limit for limit in limits]
+    return [k * _SLACK for k in ks]
