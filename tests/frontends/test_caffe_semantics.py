@@ -251,3 +251,16 @@ def test_nvcaffe_s_blob_orders_hold_for_one_channel_too(order, shape, epsilon):
         net.add("BatchNorm", blobs=[np.reshape(blob, shape) for blob in stored])
     for values in net.graph().run(np.full((1, 1, 1, 1), x)):
         assert values == pytest.approx(2 * (x - 0.25) / (1e-4 + epsilon) ** 0.5 - 1, rel=1e-4)
+
+
+def test_the_net_can_be_cut_at_each_name_in_the_table():
+    net = CaffeNet()
+    net.conv(3, 8, name="conv", tops=["map"])
+    net.add("Slice", name="halves", tops=["a", "b"])
+    net.dense(4 * 36, 8, bottom="a", name="dense")
+    path, _ = net.save()
+    ends = {
+        name: [output.name for output in load_model(path).cut([name], path).outputs]
+        for name in check_model(path).prepared.names
+    }
+    assert (ends["conv"], ends["halves"]) == (["conv"], ["a", "b"])

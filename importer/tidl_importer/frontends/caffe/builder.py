@@ -20,6 +20,7 @@ class Builder:
         self.net, self.labels, self.filled = net, labels, filled
         self.blobs: dict[str, Blob] = {}
         self.tensors: dict[str, Output] = {}
+        self.layer_tops: dict[str, list[str]] = {}
         self.order: list[Node] = []
         # Blobs that nothing has read yet, with their writers. In the end, they are the outputs.
         self.unread: dict[str, Source] = {}
@@ -49,8 +50,8 @@ class Builder:
             elif _shares_memory(layer, blob) and bottoms[0] in self.sharing:
                 self.sharing[top] = self.sharing[bottoms[0]]
                 self.sharing[top].append(top)
-        if len(results) == 1 and isinstance(results[0], Node) and layer.name not in self.blobs:
-            self.tensors[layer.name] = Output(layer.name, results[0])
+        if isinstance(results[0], Node):
+            self._name(layer, tops, results[0])
 
     def outputs(self, every_phase: list[Layer]) -> list[Output]:
         """Every blob that no layer reads, but for prior boxes that are there for a loss."""
@@ -60,6 +61,18 @@ class Builder:
             if isinstance(blob, Priors) and name not in scored:
                 self._publish(source, name, priors_as_output(source, blob))
         return [self.tensors[name] for name in self.unread if isinstance(self.blobs[name], Node)]
+
+    def _name(self, layer: Layer, tops: list[str], first: Node) -> None:
+        """Let the net be cut at the layer's own name, and at any step that we added to it."""
+        for step in first.inputs:
+            if step.name.startswith(f"{layer.name}/") and step.sources == first.sources:
+                self.tensors.setdefault(step.name, Output(step.name, step))
+        if layer.name in self.blobs:
+            return
+        if len(tops) == 1:
+            self.tensors[layer.name] = Output(layer.name, first)
+        else:
+            self.layer_tops[layer.name] = tops
 
     def _leave_out(self, layer: Layer) -> None:
         """A layer that scores or silences, or works on labels. The predictions stay outputs."""
@@ -108,6 +121,7 @@ class Builder:
 
     def _store(self, name: str, blob: Blob) -> None:
         self.blobs[name] = blob
+        self.layer_tops.pop(name, None)  # a blob's name comes before a layer's
         if isinstance(blob, Node):
             self.order.append(blob)
             if name in self.tensors:  # an in-place layer: keep a name for the earlier value

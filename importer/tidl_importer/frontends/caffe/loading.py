@@ -53,4 +53,6 @@ def load_caffe(path: Path, weights: Path | None, size: InputSize, mean_file: Pat
     by_input = {name: found for name, found in recorded.items() if found}
     means = (Path(found.mean_file) for found in by_input.values() if found.mean_image is not None)
     files = [path, *([weights] if weights else []), *dict.fromkeys(means)]
-    return Model(graph, builder.tensors, files, "BGR", by_input, net.warnings, net.batch)
+    return Model(
+        graph, builder.tensors, files, "BGR", by_input, net.warnings, net.batch, builder.layer_tops
+    )
