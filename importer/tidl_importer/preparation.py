@@ -108,7 +108,7 @@ def prepare(settings: Settings, entries: list[Entry] | None = None) -> Prepared:
     )
     graph, key = model.graph, "outDataNamesList"
     if key in config.settings and (names := config.names(key, model.tensors)):
-        graph = model.cut(names, config.settings[key].place)
+        graph = model.cut(_model_s_own(names, model, settings), config.settings[key].place)
     for node in graph.nodes:
         if (
             isinstance(node.op, ops.HostOnly)
@@ -138,6 +138,14 @@ def prepare(settings: Settings, entries: list[Entry] | None = None) -> Prepared:
 def some_of(names: list[str], shown: int = 3) -> str:
     more = f" and {len(names) - shown} more" if len(names) > shown + 1 else ""
     return ", ".join(names[:shown] if more else names) + more
+
+
+def _model_s_own(names: list[str], model: Model, settings: Settings) -> list[str]:
+    """A step that a rewrite added, such as pool2/sum, stands for the layer that it is part of."""
+    unknown = set(names).difference(model.tensors, model.layers)
+    nodes = legalise(model.graph, _options(settings))[0].nodes if unknown else ()
+    layers = {node.name: node.sources[0].layer for node in nodes if node.name in unknown}
+    return [layers.get(name, name) for name in names]
 
 
 def _options(settings: Settings) -> Options:

@@ -84,6 +84,7 @@ def test_half_of_the_frames_were_not_fitted_on(total, fitted):
     trials = choose_trials(total, 64, range(fitted))
     assert len(set(trials)) == len(trials)
     assert sum(trial.unseen for trial in trials) >= 32
+    assert sum(trial.view > 0 for trial in trials) >= 16
     assert all(trial.unseen == (trial.view > 0 or trial.sample >= fitted) for trial in trials)
 
 

@@ -24,9 +24,10 @@ class Trial(NamedTuple):
 
 
 def choose_trials(total: int, wanted: int, fitted: Collection[int]) -> list[Trial]:
-    """Up to half are fitted samples. The rest are the other samples, and then views."""
+    """Up to half are fitted samples. Of the rest, at least half are views."""
     seen = _spread([index for index in range(total) if index in fitted], wanted // 2)
-    others = _spread([index for index in range(total) if index not in fitted], wanted // 2)
+    unfitted = [index for index in range(total) if index not in fitted]
+    others = _spread(unfitted, wanted // 4 if seen else wanted // 2)
     views = wanted - wanted // 2 - (len(others) if seen else 0)
     kinds = (
         [Trial(index, 0, unseen=False) for index in seen],

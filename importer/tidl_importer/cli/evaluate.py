@@ -22,11 +22,7 @@ def run(options: Namespace) -> bool:
     if options.json:
         terminal.print_json(result.to_json())
         return True
-    ranges = (
-        f"moving ({'/'.join(map(str, options.history))}) on {options.cores} core(s)"
-        if history.moves
-        else "frozen"
-    )
+    ranges = history.describe(options.cores)
     say(f"{result.net}: {result.frames:,} frame(s) on the simulator, ranges {ranges}", "heading")
     for score in result.scores:
         say(f"\n{score.name}: {score.describe()}")

@@ -54,7 +54,7 @@ def _print(result: ImportResult, arguments: list[str]) -> None:
         if cause := measurement.cause:
             say(f'The first bad layer is "{cause.link.name}".', "bad")
         say(
-            f"Your output files were not touched; the rejected ones are in {files['traces']}. To"
+            f"Your output files were not touched; the rejected ones are in {files['net'].parent}. To"
             " see why:"
         )
         rejected = (
