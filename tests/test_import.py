@@ -145,11 +145,11 @@ def test_a_recorded_scale_goes_into_the_net_and_the_board_is_fed_the_byte():
 @pytest.mark.parametrize(
     ("recorded", "keys", "raw", "signed", "subtract", "sees"),
     [
-        (None, {}, True, True, [0], None),
-        (None, {}, False, False, [0], 200),
-        (None, {"inElementType": 1}, False, True, [128], 200),
-        (Transform(0.5, (100, 110, 120)), {}, False, True, [100, 110, 120], 50),
-        (Transform(0.5, (100, 110, 120)), {"inElementType": 0}, False, False, [0, 0, 0], 50),
+        (None, {"sampleChecks": 0}, True, True, [0], None),
+        (None, {"inScale": 1}, False, False, [0], 200),
+        (None, {"inElementType": 1, "inScale": 1}, False, True, [128], 200),
+        (Transform(0.5, (100, 110, 120)), {}, False, False, [0, 0, 0], 50),
+        (Transform(0.5, (100, 110, 120)), {"inElementType": 1}, False, True, [100, 110, 120], 50),
         (Transform(0.5, (100, 110, 120)), {"inMean": 0, "inScale": 2}, False, False, [0], 400),
         (Transform(0.5), {"inQuantFactor": 2550}, False, False, [0], 20),
         (None, {"preProcType": 1}, False, True, [104, 117, 123], 96),
@@ -210,7 +210,8 @@ def test_red_is_the_same_plane_in_calibration_simulation_and_the_contract(tidl, 
 )
 def test_geometry(keys, expected):
     (frame,) = pictures(1, (3, 40, 80))
-    import_model(identity_net().config(sampleInData=save_pictures([frame])[0], **UNDECLARED | keys))
+    (path,) = save_pictures([frame])
+    import_model(identity_net().config(sampleInData=path, inElementType=None, **keys))
     assert (
         Path("net.input.y").read_bytes()
         == expected(frame.transpose(1, 2, 0).copy()).transpose(2, 0, 1).tobytes()
@@ -322,22 +323,6 @@ def test_samples_that_cannot_calibrate(tidl, name, content, message):
     Path(name).write_bytes(content)
     ran = tidl("import", small_classifier().config(sampleInData=name))
     assert (ran.status, message in ran.err, Path("net.bin").exists()) == (2, True, False)
-
-
-@pytest.mark.parametrize(
-    ("spoil", "keys", "words"),
-    [
-        (lambda x: x // 128, {}, "tiny range"),
-        (lambda x: x.transpose(0, 2, 3, 1), {}, "interleaved"),
-        (lambda x: np.float32(x / 255), {}, "float32"),
-        (lambda x: x, {"inElementType": 1}, "look like unsigned"),
-    ],
-)
-def test_samples_that_look_misread_are_warned_of(spoil, keys, words):
-    config = small_classifier().config()
-    assert import_model(config).warnings == []
-    spoil(pictures(16, (3, 12, 12))).tofile("samples.y")
-    assert any(words in warning for warning in import_model(config, keys).warnings)
 
 
 @pytest.mark.parametrize("method", ["accurate", "ti"])

@@ -167,6 +167,7 @@ def contract_of(info: m.InputInfo, tensor: Descriptor, net: Path) -> Contract:
         or not resizes
         or len(info.subtract) not in (1, info.shape[0])
         or not 0 < info.centre_fraction <= 1
+        or info.pixel_max < 0
     ):
         raise m.damaged_manifest(m.beside(net), f'the input "{info.name}" does not fit the net')
     shape = (info.shape[0], tensor.height, tensor.width)
@@ -189,6 +190,7 @@ def contract_of(info: m.InputInfo, tensor: Descriptor, net: Path) -> Contract:
         info.colour_order,
         geometry,
         mean.astype(np.float64),
+        pixel_max=info.pixel_max,
     )
 
 
@@ -210,6 +212,7 @@ def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.Inp
         contract.mean.mean(axis=(1, 2), dtype=np.float64).tolist(),
         contract.scale.ravel().tolist(),
         contract.describe(tensor.channels, mean_file),
+        contract.pixel_max,
     )
 
 

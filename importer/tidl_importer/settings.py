@@ -40,7 +40,10 @@ KEYS = (
         "inMean", "recorded, or 0", "subtracted from each pixel: one value, or one for each channel"
     ),
     Key("inMeanFile", "recorded", "a `mean.binaryproto` to subtract"),
-    Key("inScale", "recorded, or 1", "multiplies each pixel after the mean; `1/255` is accepted"),
+    Key("inScale", "recorded, or required", "multiplies each pixel after the mean, as in `1/255`"),
+    Key(
+        "inPixelMax", "none", "in samples of more than 8 bits, the value that becomes the pixel 255"
+    ),
     Key("inDataFormat", "BGR for Caffe, or RGB", "the order of the colour planes: 0 BGR, 1 RGB"),
     Key("preProcType", "none", "one of TI's presets, 0 to 6 or 256; other keys override its parts"),
     Key("resizeWidth", "the input's", "images are resized to this, then cropped in the centre"),
@@ -49,7 +52,9 @@ KEYS = (
         "inResizeType", "0", "0 resizes exactly; 1 keeps the aspect ratio and fits the shorter side"
     ),
     Key(
-        "sampleInData", "required", "raw frames, an image, a video, a folder, a glob or a list file"
+        "sampleInData",
+        "required",
+        "raw frames, an image, a video, a `.npy`, a folder, a glob or a list file",
     ),
     Key(
         "rawSampleInData",
@@ -61,6 +66,7 @@ KEYS = (
     Key("sampleCrops", "0", "random crops to add for each image"),
     Key("sampleMirror", "0", "1 adds the mirror image of each frame"),
     Key("sampleSeed", "0", "the seed of the random crops"),
+    Key("sampleChecks", "1", "0 accepts samples that only look wrongly saved"),
     Key("numParamBits", "8", "bits in a weight, 4 to 12"),
     Key("quantMethod", "accurate", "`ti` selects TI's plain method"),
     Key("quantSkipSteps", "none", f"steps to leave out: {', '.join(f'`{s.value}`' for s in Step)}"),

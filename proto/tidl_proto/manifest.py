@@ -34,6 +34,8 @@ class InputInfo:
     mean: list[float]
     scale: list[float]
     description: list[str]
+    # In pictures of more than 8 bits, the value that becomes the pixel 255; 0 if none was given.
+    pixel_max: float = 0.0
 
 
 @dataclass
@@ -143,8 +145,15 @@ def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
     if kind is float and type(value) in (int, float) and abs(value) < 1e30:
         return float(value)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        fields = dataclasses.fields(kind)
-        return kind(*(_checked(f.type, value.get(f.name), f'"{f.name}"', path) for f in fields))
+        # A field with a default is one that earlier releases did not write.
+        fields = [
+            f
+            for f in dataclasses.fields(kind)
+            if f.name in value or f.default is dataclasses.MISSING
+        ]
+        return kind(
+            **{f.name: _checked(f.type, value.get(f.name), f'"{f.name}"', path) for f in fields}
+        )
     if get_origin(kind) is list and isinstance(value, list):
         (inner,) = get_args(kind)
         return [_checked(inner, item, name, path) for item in value]

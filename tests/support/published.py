@@ -44,7 +44,7 @@ MODELS = {
     "other/tf_ffmpeg_srcnn": (REFUSED, None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
     "other/tf_espcn_x2": (CUT, None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
     "other/tf_mnet_arm": (WHOLE, None, {"inMean": 128, "inScale": "1/128"}),
-    "other/tflite_resnet8_cifar10": (WHOLE, None, {"inElementType": 0}),
+    "other/tflite_resnet8_cifar10": (WHOLE, None, {"inScale": 1}),
     "other/tflite_mobilenet025_128_imagenet": (
         WHOLE,
         None,

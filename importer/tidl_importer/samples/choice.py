@@ -6,12 +6,19 @@ import numpy as np
 
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Model, Recorded
-from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.contract import SIGNED_MIDDLE, Contract
 from tidl_importer.samples.geometry import Geometry
-from tidl_importer.samples.listing import Entry
+from tidl_importer.samples.listing import Entry, Kind
+from tidl_importer.samples.normalisation import (
+    USUAL_CHOICES,
+    Sourced,
+    choose_mean,
+    choose_scale,
+    has_ti_s_tensorflow_scale,
+    prepares_its_own_pixels,
+)
 from tidl_importer.samples.opening import are_raw
 from tidl_importer.samples.presets import IMAGENET, PRESETS, Preset
 from tidl_importer.settings import MAX_INPUT_SIDE, Settings, optional_size
@@ -19,6 +26,7 @@ from tidl_proto.config import INT32_MAX, Config
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
+# TI's input Q for a TensorFlow model, by whether the input is signed.
 _TENSORFLOW_Q = {True: 32640, False: 65280}
 _IMAGENET_CROPS = range(224, 257)
 
@@ -31,8 +39,8 @@ def read_preset(config: Config) -> Preset | None:
 def choose_contracts(
     settings: Settings, model: Model, graph: Graph, entries: list[Entry], warnings: list[str]
 ) -> list[Contract]:
-    """One for each input. With no `entries`, as for pictures."""
-    raw = bool(entries) and are_raw(entries)
+    """One for each input. With no `entries`, the config says what kind the samples will be."""
+    raw = are_raw(entries) if entries else _names_raw_samples(settings.config)
     return [choose_contract(settings, model, graph, node, raw, warnings) for node in graph.inputs]
 
 
@@ -41,136 +49,119 @@ def choose_contract(
 ) -> Contract:
     config, shape = settings.config, as_map(node.shape)
     preset, recorded = read_preset(config), model.recorded.get(node.name, Recorded(""))
-    element_type = config.choice("inElementType", {"unsigned": 0, "signed": 1})
-    mean, mean_origin = _mean(config, preset, recorded, shape, warnings)
-    scale, scale_origin = _scale(config, preset, recorded, shape[0])
-    q = optional_size(config, "inQuantFactor", INT32_MAX)
-    if q and scale_origin == recorded.origin != "":
-        if not np.isclose(255 / q, recorded.scale, rtol=0.01):
-            warnings.append(
-                f"inQuantFactor = {q} replaces the scale of {recorded.scale:g} that"
-                f" {recorded.origin} records; remove it unless that is what you want"
-            )
-        scale, scale_origin = np.ones((1, 1, 1)), ""
-    has_mean = mean is None or bool(mean.any())
-    declared = bool(scale_origin or mean_origin or preset or model.recorded)
-    takes_pixels = declared or not raw or _subtracts_its_own_mean(node, graph)
-    signed = bool(element_type) if element_type is not None else has_mean or not takes_pixels
-    if mean is None and not (raw and signed):
-        raise InputError(
-            recorded.origin,
-            f"records the mean file {recorded.mean_file}, which cannot be found",
-            "set inMeanFile to its path or inMean to the channels' means (inMean = 0 for none)",
-        )
-    from_tensorflow = settings.model_type is ModelType.TENSORFLOW or (
-        settings.model_type is ModelType.TFLITE and preset in (PRESETS[2], PRESETS[5])
+    geometry = choose_geometry(
+        config, preset, shape, _default_geometry(settings, recorded, shape), raw
     )
-    if q is None and from_tensorflow and not scale_origin and mean_origin != "inMean":
-        q, scale_origin = _TENSORFLOW_Q[signed], "TI's default for TensorFlow models"
-    elif q:
-        scale_origin = scale_origin or "inQuantFactor"
-    elif not declared and not _subtracts_its_own_mean(node, graph):
-        warnings.append(
-            "the model records no pre-processing and the config declares none, so it is fed the"
-            " bytes as they are; if it was trained on scaled pixels, set inScale (and inMean)"
-            + "; they are read as signed, so for plain pixels set inElementType = 0"
-            * signed
-        )
-    scale = scale * 255 / (q or 255)
-    order = config.choice("inDataFormat", {"bgr": 0, "rgb": 1})
-    origins = dict.fromkeys(origin for origin in (mean_origin, scale_origin) if origin)
+    q = optional_size(config, "inQuantFactor", INT32_MAX)
+    found_mean = choose_mean(config, preset, recorded, shape, warnings)
+    mean = found_mean or Sourced(np.zeros((1, 1, 1)), recorded.origin)
+    scale = choose_scale(config, preset, recorded, shape[0], q, warnings)
+    has_mean = found_mean is None or bool(mean.values.any())
+    self_scaling = prepares_its_own_pixels(node, graph)
+    declared = bool(scale.origin or mean.origin or preset or recorded.origin or self_scaling)
+
+    stated_sign = config.choice("inElementType", {"unsigned": 0, "signed": 1})
+    if stated_sign is not None:
+        signed = bool(stated_sign)
+    elif raw:
+        # Raw frames are the board's bytes, which TI's tool takes as signed.
+        signed = has_mean or not declared
+    else:
+        signed = has_mean and (bool(preset and preset.mean) or _signed_loses_less(mean.values))
+
+    if not scale.origin and has_ti_s_tensorflow_scale(settings, preset, raw, self_scaling):
+        q = _TENSORFLOW_Q[signed]
+        scale = scale._replace(origin="TI's default for TensorFlow models")
+    # A model that is checked on its own has no pre-processing to be wrong.
+    if config.text("sampleInData"):
+        if found_mean is None and not (raw and signed):
+            raise _missing_mean_file(recorded)
+        if not (scale.origin or recorded.origin or self_scaling):
+            _require_scale_of_one(settings, node, declared, raw, warnings)
+
+    factors = scale.values * 255 / (q or 255)
+    origins = dict.fromkeys(origin for origin in (mean.origin, scale.origin) if origin)
     return Contract(
         node.name,
         shape,
         signed,
-        q if q and (scale != 1).any() else 255,
-        ("BGR", "RGB")[order]
-        if order is not None
-        else (preset and preset.order) or model.colour_order,
-        choose_geometry(config, preset, shape, _default_geometry(settings, recorded, shape), raw),
-        np.zeros((1, 1, 1)) if mean is None else mean,
-        scale,
+        q if q and (factors != 1).any() else 255,
+        _colour_order(config, preset, model),
+        geometry,
+        mean.values,
+        factors,
         recentred=signed and not has_mean and not raw,
         origin="from " + " and ".join(origins) if origins else "",
-        unseen_mean_file=recorded.mean_file if mean is None else "",
+        unseen_mean_file=recorded.mean_file if found_mean is None else "",
+        pixel_max=_pixel_max(config),
+        mean_is_default=not (mean.origin or recorded.origin),
+        # A data layer that records a mean and no scale was trained with 1.
+        scale_is_default=not scale.origin and not _is_the_model_s_own(mean, recorded),
     )
 
 
-def per_channel(
-    config: Config, key: str, values: tuple[float, ...] | list[float], channels: int
-) -> Array:
-    if len(values) not in (1, channels) and key == "preProcType":
-        raise config.error(key, "is a preset for colour images", "use inMean and inScale instead")
-    if len(values) not in (1, channels):
-        raise config.error(
-            key,
-            f"gives {len(values)} values, and the input has {channels} channel(s)",
-            "give one value, or one for each channel",
-        )
-    return np.array(values, np.float64).reshape(-1, 1, 1)
+def _is_the_model_s_own(mean: Sourced, recorded: Recorded) -> bool:
+    return bool(recorded.origin) and mean.origin in ("", recorded.origin)
 
 
-def _mean(
-    config: Config,
-    preset: Preset | None,
-    recorded: Recorded,
-    shape: tuple[int, int, int],
-    warnings: list[str],
-) -> tuple[Array | None, str]:
-    """None for a mean image that is recorded and missing."""
-    if values := config.numbers("inMean"):
-        if config.text("inMeanFile"):
-            raise config.error("inMean", "is set as well as inMeanFile", "keep one")
-        if not all(abs(value) <= 1024 for value in values):
-            raise config.error("inMean", "is far outside 0..255", "give it in pixel units")
-        if 0 < max(values) < 1:
+def _names_raw_samples(config: Config) -> bool:
+    stated, path = config.flag("rawSampleInData"), config.path("sampleInData")
+    if stated is not None:
+        return stated
+    return path is not None and path.suffix.lower() in Kind.RAW.value
+
+
+def _signed_loses_less(mean: Array) -> bool:
+    """A signed input clamps pixels far from the mean; an unsigned one flattens a mean image."""
+    if mean.shape[1:] == (1, 1):
+        return bool((mean == SIGNED_MIDDLE).all())
+    # The mean squared errors, for pixels that are spread evenly over 0..255.
+    clamping = (np.abs(mean - SIGNED_MIDDLE) ** 3 / (3 * 256)).mean()
+    flattening = mean.var(axis=(1, 2)).mean()
+    return bool(clamping <= flattening)
+
+
+def _require_scale_of_one(
+    settings: Settings, node: Node, declared: bool, raw: bool, warnings: list[str]
+) -> None:
+    """Nothing gives a scale. That means 1 only for Caffe, where it is the format's own default."""
+    config = settings.config
+    if settings.model_type is ModelType.CAFFE:
+        if declared:
+            return
+        if raw or config.text("tidlStatsTool"):
             warnings.append(
-                "inMean is in pixel units, 0..255; a mean for 0..1 data must be multiplied by 255"
+                "no pre-processing is recorded or declared, so the model is fed the bytes as they"
+                " are, as in TI's tool; inScale = 1 confirms that"
             )
-        return per_channel(config, "inMean", values, shape[0]), "inMean"
-    if preset and preset.mean and not config.text("inMeanFile"):
-        return per_channel(config, "preProcType", preset.mean, shape[0]), "preProcType"
-    origin = "inMeanFile" if config.text("inMeanFile") else recorded.origin
-    if (image := recorded.mean_image) is not None:
-        if len(image) != shape[0]:
-            raise InputError(
-                recorded.mean_file, f"has {len(image)} channel(s), and the input has {shape[0]}"
-            )
-        top, left = (np.subtract(image.shape, shape) // 2)[1:]
-        if min(top, left) < 0:
-            warnings.append(
-                f"{recorded.mean_file} is smaller than the input, so each channel's average is used"
-            )
-            return image.mean(axis=(1, 2), keepdims=True), origin
-        return image[:, top : top + shape[1], left : left + shape[2]], origin
-    if recorded.mean_file:
-        return None, origin
-    if any(recorded.mean):
-        return per_channel(config, "the recorded mean_value", recorded.mean, shape[0]), origin
-    return np.zeros((1, 1, 1)), ""
+            return
+    raise config.error(
+        "inScale",
+        f'is not set, and the model does not record what range of values "{node.name}" takes',
+        USUAL_CHOICES,
+    )
 
 
-def _scale(
-    config: Config, preset: Preset | None, recorded: Recorded, channels: int
-) -> tuple[Array, str]:
-    if values := config.numbers("inScale"):
-        if not all(values):
-            raise config.error(
-                "inScale", "is 0", "give a factor such as 1/255 or 0.0039, with a decimal point"
-            )
-        return per_channel(config, "inScale", values, channels), "inScale"
-    if preset and preset.scale:
-        return per_channel(config, "preProcType", preset.scale, channels), "preProcType"
-    return np.full((1, 1, 1), recorded.scale), recorded.origin if recorded.scale != 1 else ""
+def _missing_mean_file(recorded: Recorded) -> InputError:
+    return InputError(
+        recorded.origin,
+        f"records the mean file {recorded.mean_file}, which cannot be found",
+        "set inMeanFile to its path or inMean to the channels' means (inMean = 0 for none)",
+    )
 
 
-def _subtracts_its_own_mean(node: Node, graph: Graph) -> bool:
-    """A first layer like caffe-jacinto's Bias of -128 shows that the model takes plain pixels."""
-    for user in graph.users[node]:
-        if isinstance(user.op, ops.Affine) and user.op.is_linear and user.op.scale.all():
-            means = -user.op.biases / user.op.scale
-            return bool(((means > 16) & (means < 240)).all())
-    return False
+def _colour_order(config: Config, preset: Preset | None, model: Model) -> str:
+    stated = config.choice("inDataFormat", {"bgr": 0, "rgb": 1})
+    if stated is not None:
+        return ("BGR", "RGB")[stated]
+    return preset.order if preset and preset.order else model.colour_order
+
+
+def _pixel_max(config: Config) -> float:
+    values = config.numbers("inPixelMax")
+    if len(values) > 1 or min(values, default=1) <= 0:
+        raise config.error("inPixelMax", "is not one positive number", "give 4095 for 12 bits")
+    return values[0] if values else 0.0
 
 
 def _default_geometry(

@@ -31,6 +31,11 @@ class Contract:
     origin: str = ""
     # The mean file of a signed raw input, when we were not given it and did not need it.
     unseen_mean_file: str = ""
+    # In samples of more than 8 bits, the value that becomes the pixel 255; 0 if it is not known.
+    pixel_max: float = 0.0
+    # Whether no key, preset or record gave them.
+    mean_is_default: bool = False
+    scale_is_default: bool = False
 
     @cached_property
     def subtracted(self) -> Array:
@@ -74,8 +79,11 @@ class Contract:
 
     def describe(self, planes: int, mean_file: str = "") -> list[str]:
         channels, height, width = self.shape
-        layout = f"{planes} plane{'s' * (planes > 1)} of {width}x{height} (width x height)"
-        layout += ", one after another" * (planes > 1) + f", {'int8' if self.signed else 'uint8'}"
+        size = f"{width}x{height} (width x height)"
+        layout = (
+            f"{planes} planes of {size}, one after another" if planes > 1 else f"1 plane of {size}"
+        )
+        layout += ", int8" if self.signed else ", uint8"
         if channels == 3:
             layout += f", in the order {', '.join(self.order)}"
         elif planes > channels:
@@ -91,13 +99,15 @@ class Contract:
         else:
             feed = "plain pixels, 0..255: subtract nothing, scale nothing"
         inside = [f"subtracts {_listed(-self.net_shift)}"] if self.net_shift.any() else []
-        inside += [f"multiplies by {_listed(self.scale, fractions=True)}"] * bool(
-            (self.scale != 1).any()
-        )
+        if (self.scale != 1).any():
+            inside.append(f"multiplies by {_listed(self.scale, fractions=True)}")
+        images = self.geometry.describe((height, width))
+        if self.pixel_max:
+            images = f"bring 0..{self.pixel_max:g} to 0..255, {images}"
         net = " and ".join(inside) or "uses the bytes as they are"
         return [
             f"layout: {layout}",
-            f"images: {self.geometry.describe((height, width))}",
+            f"images: {images}",
             f"feed:   {feed}",
             f"net:    {net}" + (f" ({self.origin})" if self.origin else ""),
         ]

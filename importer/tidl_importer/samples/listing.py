@@ -3,66 +3,77 @@
 import glob
 import os
 import re
+from collections import Counter
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from tidl_proto.errors import InputError, Place, excerpt
-from tidl_proto.files import MAX_LIST_BYTES, read_text, typed_path
+from tidl_importer.samples.lists import read_list
+from tidl_proto.errors import InputError
 
 
 class Kind(Enum):
     RAW = (".y", ".raw", ".bin")
     IMAGE = (
-        ".bmp",
-        ".jpeg",
-        ".jpg",
-        ".jpe",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    )
+        ".avif", ".bmp", ".dib", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm",
+        ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
+    )  # fmt: skip
     VIDEO = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm")
+    ARRAY = (".npy",)
 
 
 _LISTS = (".txt", ".lst", ".list", ".csv", ".tsv")
-_LABELLED = re.compile(r"(.*?)[\s,;]+\"?(-?\d{1,9})(?:\.0)?\"?[\s,;]*")
-_HEADING = re.compile(r"[^\d./\\,;\t]+[,;\t][^\d./\\]+")
 
 
 class Entry(NamedTuple):
     path: Path
     kind: Kind
     label: int | None = None
+    # A label that is a word, and has no number yet.
+    class_name: str | None = None
+    # The files for the model's second and later inputs.
+    others: tuple["Entry", ...] = ()
 
 
-def list_samples(source: Path, raw: bool | None = None) -> list[Entry]:
-    """`raw` overrides the extensions: True makes every file raw, and False none."""
-    labels: list[int | None]
+def list_samples(
+    source: Path, raw: bool | None = None, notes: list[str] | None = None
+) -> list[Entry]:
+    """`raw` overrides the extensions: True makes every file raw, and False none.
+
+    What is left out is told in `notes`.
+    """
+    notes = [] if notes is None else notes
+    entries = []
     if source.is_file() and source.suffix.lower() in _LISTS:
-        listed = _read_list(source)
-        paths, labels = [path for path, _ in listed], [label for _, label in listed]
+        for paths, label in read_list(source, notes):
+            first, *others = (Entry(path, _kind(path, raw)) for path in paths)
+            if isinstance(label, str):
+                entries.append(first._replace(class_name=label, others=tuple(others)))
+            else:
+                entries.append(first._replace(label=label, others=tuple(others)))
     else:
-        paths = _expand(source)
-        labels = [None] * len(paths)
-    if not paths:
+        paths, skipped = _expand(source)
+        if skipped and not paths:
+            cause = f"holds no samples, only {_summary(skipped)}"
+            raise InputError(source, cause, "give raw frames, PNG or JPEG images, or a video")
+        if skipped:
+            notes.append(f"{source}: skipped {_summary(skipped)}")
+        entries = [Entry(path, _kind(path, raw)) for path in paths]
+    if not entries:
         raise InputError(source, "holds no samples", "give raw frames, images or a video")
-    return [Entry(path, _kind(path, raw), label) for path, label in zip(paths, labels, strict=True)]
+    return entries
 
 
 def _kind(path: Path, raw: bool | None) -> Kind:
     kind = next((kind for kind in Kind if path.suffix.lower() in kind.value), None)
-    if raw and kind in (Kind.IMAGE, Kind.VIDEO):
-        raise InputError(
-            path, "is an image or a video, but the config says that it is raw", "remove that line"
-        )
-    if raw is None:
-        return kind or Kind.IMAGE
-    return Kind.RAW if raw else kind if kind is Kind.VIDEO else Kind.IMAGE
+    if raw and kind not in (None, Kind.RAW):
+        cause = "is an image, a video or an array, but the config says that it is raw"
+        raise InputError(path, cause, "remove that line")
+    if raw:
+        return Kind.RAW
+    if kind is None or (kind is Kind.RAW and raw is False):
+        return Kind.IMAGE
+    return kind
 
 
 def is_sample(path: Path) -> bool:
@@ -74,55 +85,59 @@ def _natural(path: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]
 
 
-def _expand(source: Path) -> list[Path]:
+def _expand(source: Path) -> tuple[list[Path], list[Path]]:
+    """The samples, and what else is there."""
     if source.is_dir():
-        found = []
-        for folder, folders, names in os.walk(source):
-            # An import's own traces are raw files too, and must not calibrate the next one.
-            folders[:] = [name for name in folders if name[0] != "." and name != "tempDir"]
-            found += [path for name in names if is_sample(path := Path(folder, name))]
-        images = [
-            path
-            for path in found
-            if path.suffix.lower() != ".bin" and not path.name.endswith((".input.y", ".mean.y"))
-        ]
-        return sorted(images or found, key=_natural)
-    if source.exists():
-        return [source]
-    matches = sorted(map(Path, glob.glob(str(source), recursive=True)), key=_natural)
-    if not matches:
-        raise InputError(
-            source,
-            "does not exist and matches no file",
-            f"it was looked for at {source.absolute()}",
-        )
-    files = [path for path in matches if path.is_file()]
-    return [path for path in files if is_sample(path)] or files
+        found, unread = _walk(source)
+        samples = [path for path in found if is_sample(path)]
+        samples = [path for path in samples if not _is_a_by_product(path)] or samples
+    elif source.exists():
+        return [source], []
+    else:
+        matches = [Path(match) for match in glob.glob(str(source), recursive=True)]
+        if not matches:
+            hint = f"it was looked for at {source.absolute()}"
+            raise InputError(source, "does not exist and matches no file", hint)
+        found, unread = [path for path in matches if not path.is_dir()], []
+        samples = [path for path in found if is_sample(path)] or found
+    skipped = {*found, *unread} - set(samples)
+    return sorted(samples, key=_natural), sorted(skipped, key=_natural)
 
 
-def _read_list(file: Path) -> list[tuple[Path, int | None]]:
-    """Lines of `PATH` or `PATH LABEL`, relative to the list's folder or the working directory."""
-    entries: list[tuple[Path, int | None]] = []
-    for number, line in enumerate(read_text(file, MAX_LIST_BYTES).split("\n"), 1):
-        line = line.strip()
-        if not line.strip(",;") or line.startswith("#"):
+def _is_a_by_product(path: Path) -> bool:
+    """What an import writes, or labels: they have the extensions of samples."""
+    if path.suffix.lower() not in Kind.RAW.value + Kind.ARRAY.value:
+        return False
+    written = path.suffix.lower() == ".bin" or path.name.endswith((".input.y", ".mean.y"))
+    return written or path.stem.lower() == "labels"
+
+
+def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+    """The files that are not hidden, and the folders that are unreadable or were seen before."""
+    files: list[Path] = []
+    unread: list[Path] = []
+    seen: set[Path] = set()
+    walk = os.walk(
+        root, onerror=lambda error: unread.append(Path(error.filename)), followlinks=True
+    )
+    for folder, folders, names in walk:
+        real = Path(folder).resolve()
+        if real in seen:
+            unread.append(Path(folder))
+            folders.clear()
             continue
-        match = _LABELLED.fullmatch(line) if len(line) < 4096 else None
-        readings = [(line.rstrip(",;"), None), *([(match[1], int(match[2]))] if match else [])]
-        found = [
-            (path, label)
-            for text, label in readings
-            for folder in (file.parent, Path())
-            if os.path.isfile(path := folder / typed_path(text.strip("\"'")))
-        ]
-        if not found and not entries and _HEADING.fullmatch(line):
-            continue
-        if not found:
-            raise InputError(
-                Place(str(file), number),
-                f"there is no file {excerpt(readings[-1][0])}",
-                "write one path on each line, then a class number if there is one; paths start"
-                " from the list's folder",
-            )
-        entries.append(found[0])
-    return entries
+        seen.add(real)
+        # An import's own traces are raw files too, and must not calibrate the next one.
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "tempDir")
+        files += [Path(folder, name) for name in names if name[0] != "."]
+    return files, unread
+
+
+def _summary(paths: list[Path]) -> str:
+    """The first of each extension, and how many are like it."""
+    counts = Counter(path.suffix.lower() for path in paths)
+    first = {path.suffix.lower(): path.name for path in reversed(paths)}
+    return ", ".join(
+        first[suffix] if count == 1 else f"{first[suffix]} and {count - 1:,} more like it"
+        for suffix, count in counts.items()
+    )

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from tidl_importer.frontends.model import Model
 from tidl_importer.progress import Progress
 from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.inspection import inspect_samples
 from tidl_importer.samples.listing import Entry, Kind, list_samples
+from tidl_importer.samples.questioning import question_defaults
 from tidl_importer.samples.reading import Reader
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.settings import Settings
@@ -15,7 +17,8 @@ MAX_CROPS = 1000
 
 
 def sample_entries(config: Config) -> list[Entry]:
-    return list_samples(config.required_path("sampleInData"), config.flag("rawSampleInData"))
+    source = config.required_path("sampleInData")
+    return list_samples(source, config.flag("rawSampleInData"), config.notes)
 
 
 def are_raw(entries: Sequence[Entry]) -> bool:
@@ -42,8 +45,17 @@ def open_samples(
         config.integer_or("sampleSeed", 0),
         2 if config.text("inNumChannels") == "2" else None,
     )
-    if reader.crops and are_raw(entries):
+    if reader.crops and all(entry.kind in (Kind.RAW, Kind.ARRAY) for entry in entries):
         raise config.error(
-            "sampleCrops", "needs images or a video; raw frames cannot be cropped", "remove it"
+            "sampleCrops",
+            "needs images or a video; raw frames and arrays cannot be cropped",
+            "remove it",
         )
-    return FrameStore(reader, entries, config.required_path("sampleInData"), progress)
+    store = FrameStore(reader, entries, config.required_path("sampleInData"), progress)
+    try:
+        store.warnings += inspect_samples(config, store)
+        question_defaults(config, model, store)
+    except BaseException:
+        store.close()
+        raise
+    return store

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby, islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.samples import decoding
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.geometry import random_crop
 from tidl_importer.samples.listing import Entry, Kind
 from tidl_proto.errors import InputError
-from tidl_proto.files import read_bytes, unreadable
+from tidl_proto.files import unreadable
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
@@ -65,7 +66,7 @@ class Reader:
         """How many frames there are before `limit`; None if a video makes that unknown."""
         if any(entry.kind is Kind.VIDEO for entry in entries):
             return None
-        return sum(self._raw_layout(e.path)[0] if e.kind is Kind.RAW else 1 for e in entries)
+        return sum(map(self._count, entries))
 
     def batches(self, frames: Iterable[Frame], size: int) -> Iterator[Batch]:
         for _, alike in groupby(frames, key=lambda frame: frame.raw):
@@ -87,33 +88,78 @@ class Reader:
 
     def _originals(self, entries: Sequence[Entry]) -> Iterator[list[Frame]]:
         videos = sum(entry.kind is Kind.VIDEO for entry in entries)
+        share = math.ceil(self.limit / videos) if self.limit and videos else None
+
+        def read(numbered: tuple[int, Entry]) -> Iterator[list[Frame]]:
+            return self._entry(*numbered, share)
+
         for kind, alike in groupby(enumerate(entries[: self.limit]), key=lambda item: item[1].kind):
             if kind is Kind.IMAGE:
-                yield from parallel.ordered_map(lambda item: self._image(*item), alike)
-                continue
-            for index, entry in alike:
-                if kind is Kind.RAW:
-                    yield from ([frame] for frame in self._raw(entry))
-                    continue
-                share = self.limit and -(-self.limit // videos)
-                for number, picture in enumerate(_video(entry.path, share, self.frame_rate)):
-                    yield self._variants(picture, entry, (index, number))
+                yield from parallel.ordered_map(lambda item: next(read(item)), alike)
+            else:
+                yield from chain.from_iterable(map(read, alike))
 
-    def _image(self, index: int, entry: Entry) -> list[Frame]:
-        import cv2
+    def _entry(self, index: int, entry: Entry, share: int | None) -> Iterator[list[Frame]]:
+        """Each frame of a list's line, or of a file, with its crops."""
+        if len(self.contracts) == 1 or (entry.kind is Kind.RAW and not entry.others):
+            note = "the list gives several paths on a line, and only the first is read"
+            if entry.others and note not in self.notes:
+                self.notes.append(note)
+            yield from self._file(index, entry, share)
+            return
+        streams = [reader._file(index, part, share) for reader, part in self._by_input(entry)]
+        for inputs in zip_longest(*streams):
+            if None in inputs:
+                cause = "and the files beside it in the list hold different numbers of frames"
+                raise InputError(entry.path, cause, "give each input the same number")
+            yield [
+                views[0]._replace(planes=[view.planes[0] for view in views])
+                for views in zip(*inputs, strict=True)
+            ]
 
-        data = np.frombuffer(read_bytes(entry.path), np.uint8)
-        try:
-            picture = cv2.imdecode(data, cv2.IMREAD_COLOR)
-        except cv2.error:
-            picture = None
-        if picture is None:
+    def _by_input(self, entry: Entry) -> list[tuple["Reader", Entry]]:
+        """Each input's file, and a reader for that input alone."""
+        parts = [entry, *entry.others]
+        if len(parts) != len(self.contracts):
+            names = ", ".join(f'"{contract.name}"' for contract in self.contracts)
             raise InputError(
                 entry.path,
-                "cannot be decoded as an image",
-                "remove or replace it; for raw planar frames, set rawSampleInData = 1",
+                f"gives {len(parts)} of the frames that the model takes at once: {names}",
+                "give a list file with a path for each input on every line, in that order; repeat"
+                " a path to feed two inputs the same picture",
             )
-        return self._variants(picture, entry, (index, 0))
+        if len({part.kind is Kind.RAW for part in parts}) > 1:
+            cause = "is listed in a line that mixes raw frames with pictures"
+            raise InputError(entry.path, cause, "give every input the same kind")
+        readers = [replace(self, contracts=[contract]) for contract in self.contracts]
+        return list(zip(readers, parts, strict=True))
+
+    def _file(self, index: int, entry: Entry, share: int | None) -> Iterator[list[Frame]]:
+        path, contract = entry.path, self.contracts[0]
+        match entry.kind:
+            case Kind.RAW:
+                yield from ([frame] for frame in self._raw(entry))
+            case Kind.ARRAY:
+                for values in decoding.array_frames(path, contract.shape):
+                    pixels = decoding.eight_bit_array(values, contract.pixel_max, path)
+                    yield [Frame([pixels], False, entry.label)]
+            case Kind.IMAGE:
+                values = decoding.decode_image(path)
+                picture = decoding.eight_bit_picture(values, contract.pixel_max, path)
+                yield self._variants(picture, entry, (index, 0))
+            case Kind.VIDEO:
+                for number, picture in enumerate(
+                    decoding.decode_video(path, share, self.frame_rate)
+                ):
+                    yield self._variants(picture, entry, (index, number))
+
+    def _count(self, entry: Entry) -> int:
+        if entry.kind is Kind.ARRAY:
+            return len(decoding.array_frames(entry.path, self.contracts[0].shape))
+        if entry.kind is Kind.RAW:
+            reader = replace(self, contracts=self.contracts[:1]) if entry.others else self
+            return reader._raw_layout(entry.path)[0]
+        return 1
 
     def _variants(self, picture: Array, entry: Entry, place: tuple[int, int]) -> list[Frame]:
         import cv2
@@ -124,7 +170,7 @@ class Reader:
                     f'is a picture, and the input "{contract.name}" has {contract.shape[0]}'
                     " channels"
                 )
-                raise InputError(entry.path, cause, "give raw planar frames")
+                raise InputError(entry.path, cause, "give raw planar frames, or .npy arrays")
             grey = contract.shape[0] < 3
             return contract.planes_of(cv2.cvtColor(view, cv2.COLOR_BGR2GRAY) if grey else view)
 
@@ -187,22 +233,3 @@ class Reader:
         if (two or self.grey_planes) and note not in self.notes and len(self.notes) < 3:
             self.notes.append(note)
         return two
-
-
-def _video(path: Path, count: int | None, rate: float | None) -> Iterator[Array]:
-    import cv2
-
-    capture = cv2.VideoCapture(str(path.absolute()))
-    try:
-        total, own_rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-        gap = max(own_rate / rate if rate else total / count if count else 1, 1)
-        number = taken = 0
-        while capture.grab() and taken != count:
-            if number >= taken * gap - 1e-6 and (found := capture.retrieve())[0]:
-                taken += 1
-                yield found[1]
-            number += 1
-    finally:
-        capture.release()
-    if not taken:
-        raise InputError(path, "cannot be decoded as a video", "convert it, or give images")

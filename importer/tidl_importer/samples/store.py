@@ -18,7 +18,6 @@ from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
 FEW_FRAMES = 16
-_MATERIAL_SATURATION = 0.001
 
 
 class FrameStore:
@@ -28,6 +27,7 @@ class FrameStore:
         self.reader, self.entries = reader, entries
         self.warnings: list[str] = []
         self._sizes = [math.prod(contract.shape) for contract in reader.contracts]
+        self.labels: list[int | None] = []
         self._raw: list[bool] = []
         self._lock = Lock()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -49,7 +49,17 @@ class FrameStore:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._file.close()
+
+    def spread(self, count: int) -> list[int]:
+        """The indexes of up to `count` frames, from the first to the last."""
+        return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]
+
+    def is_raw(self, index: int) -> bool:
+        return self._raw[index]
 
     def batch(self, indexes: Sequence[int]) -> Batch:
         alike = groupby(map(self._frame, indexes), key=lambda frame: frame.raw)
@@ -86,6 +96,7 @@ class FrameStore:
                         tempfile.gettempdir(), cause, "free some space, or set TMPDIR"
                     ) from None
                 self._raw.append(frame.raw)
+                self.labels.append(frame.label)
                 blank += all(texture.is_blank(planes) for planes in frame.planes)
                 advance(1)
         if blank == len(self):
@@ -96,9 +107,10 @@ class FrameStore:
             )
         self.warnings += self.reader.notes
         if len(self) < FEW_FRAMES:
+            frames = "1 sample frame" if len(self) == 1 else f"{len(self)} sample frames"
             self.warnings.append(
-                f"only {len(self)} sample frame{'s' * (len(self) > 1)}; more would help: give 50 to"
-                " 100 varied frames like those that the board will see"
+                f"only {frames}; more would help: give 50 to 100 varied frames like those that the"
+                " board will see"
             )
         if blank:
             self.warnings.append(f"{blank} of the {len(self)} sample frames are blank")
@@ -106,39 +118,3 @@ class FrameStore:
             self.warnings.append(
                 f"numSampleInData is {self.reader.limit}, but there are only {len(self)} frames"
             )
-        self._look_at(self.batch(range(0, len(self), -(-len(self) // FEW_FRAMES))))
-
-    def _look_at(self, batch: Batch) -> None:
-        for contract, data, pixels in zip(
-            self.reader.contracts, batch.data, batch.pixels, strict=True
-        ):
-            low, high = int(pixels.min()), int(pixels.max())
-            if texture.has_tiny_range(pixels):
-                self.warnings.append(
-                    f"the samples span only the tiny range {low}..{high}; they should be plain"
-                    " pixels, 0..255, with any scaling left to inScale"
-                )
-            if batch.raw:
-                self.warnings += _misread(data)
-            if not contract.signed:
-                continue
-            lost = float((np.abs(pixels - contract.subtracted - data) > 1).mean())
-            if lost > _MATERIAL_SATURATION:
-                self.warnings.append(
-                    f"{lost:.1%} of the pixels do not fit -128..127 once the mean is subtracted;"
-                    " inElementType = 0 feeds plain pixels and loses none"
-                )
-
-
-def _misread(data: Array) -> list[str]:
-    if texture.looks_like_floats(data):
-        return ["the raw samples look like float32; a raw frame is one byte for each value"]
-    if texture.looks_interleaved(data):
-        return ["the raw samples look interleaved; a raw frame is one whole plane after another"]
-    wrong = texture.looks_wrongly_signed(data)
-    if data.dtype == np.int8 and (wrong or texture.has_black_background(data)):
-        return [
-            "the input is signed, but the raw samples look like unsigned pixels (200 is read as"
-            " -56); if they are, set inElementType = 0"
-        ]
-    return []

@@ -7,6 +7,8 @@ from tidl_sim.fixed import Array
 TINY_RANGE = 4
 _SMOOTHER = 1.5
 _WRAP = 200
+# Fewer could fit a pattern by chance.
+_FEWEST_WORDS = 64
 
 
 def is_blank(planes: Array) -> bool:
@@ -40,11 +42,38 @@ def has_black_background(data: Array) -> bool:
     return bool((data == 0).mean() > 0.3 and (data.view(np.uint8) > 127).any())
 
 
-def looks_like_floats(data: Array) -> bool:
-    words = np.frombuffer(data.tobytes()[: data.size // 4 * 4], "<f4")
-    sizes = np.abs(words[words.view(np.uint32) != 0])
-    with np.errstate(invalid="ignore"):
-        return len(sizes) > 64 and bool(((sizes > 1e-6) & (sizes < 1e3)).mean() > 0.99)
+def has_flat_extremes(data: Array) -> bool:
+    """Mostly pure black or white, as print is: its edges jump as wrongly signed bytes do."""
+    return bool(np.isin(data.view(np.uint8), (0, 255)).mean() > 0.3)
+
+
+def wider_type(data: Array) -> str | None:
+    """The type of number, wider than a byte, that the bytes seem to spell."""
+    spelled = data.tobytes()[: data.size // 8 * 8]
+    for name in ("int64", "int32", "uint16"):
+        words = np.frombuffer(spelled, name)
+        # Pixels leave every higher byte 0.
+        if np.count_nonzero(words) > _FEWEST_WORDS and words.min() >= 0 and words.max() <= 255:
+            return name
+    for name, size in (("float64", 8), ("float32", 4), ("float16", 2)):
+        words = np.frombuffer(spelled, name)
+        sizes = np.abs(words[words.view(f"u{size}") != 0])
+        with np.errstate(invalid="ignore"):
+            ordinary = (sizes > 1e-6) & (sizes < 1e3)
+        if len(sizes) > _FEWEST_WORDS and ordinary.mean() > 0.99 and _has_period(spelled, size):
+            return name
+    return None
+
+
+def _has_period(spelled: bytes, size: int) -> bool:
+    """Whether a word's last byte is far more like the next word's than like its neighbour.
+
+    Dim pixels also spell ordinary floats, but each is most like the pixel beside it.
+    """
+    words = np.frombuffer(spelled, np.uint8).reshape(-1, size).astype(np.int16)
+    # The top bit is a float's sign.
+    last, beside = words[:, -1] & 127, words[:, -2] & 127
+    return bool(_SMOOTHER * np.abs(np.diff(last)).mean() < np.abs(last - beside).mean())
 
 
 def _differences(data: Array) -> list[Array]:

@@ -1,0 +1,108 @@
+"""Whether the samples are what the contract takes them for, and are like ordinary frames."""
+
+import numpy as np
+
+from tidl_importer.samples import texture
+from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.store import FEW_FRAMES, FrameStore
+from tidl_proto.config import Config
+from tidl_proto.errors import InputError
+from tidl_sim.fixed import Array
+
+_INSIST = "if the samples are right as they are, set sampleChecks = 0"
+# The share of clamped pixels that starts to show in a net's output.
+_MATERIAL_SATURATION = 0.001
+# Nearly every set of photographs has highlights above this.
+_DARK = 160
+# JPEG leaves this much colour in a grey picture.
+_GREY = 2
+
+
+def inspect_samples(config: Config, store: FrameStore) -> list[str]:
+    """Stop at samples that are being misread, and give warnings for those that are only odd."""
+    indexes = store.spread(FEW_FRAMES)
+    batch, raw = store.batch(indexes), [store.is_raw(index) for index in indexes]
+    warnings = []
+    inputs = zip(store.reader.contracts, batch.data, batch.pixels, strict=True)
+    for contract, data, pixels in inputs:
+        if config.flag("sampleChecks") is not False:
+            if any(raw):
+                _check_layout(config, data[raw])
+                _check_sign(config, data[raw])
+            if texture.has_tiny_range(pixels):
+                raise _misread(
+                    config,
+                    f"span only the tiny range {pixels.min()}..{pixels.max()}",
+                    "save plain pixels, 0..255, and leave any scaling to inScale",
+                )
+        warnings += _oddities(contract, data, pixels, batch.raw)
+    return warnings
+
+
+def _misread(config: Config, cause: str, remedy: str) -> InputError:
+    where = config.required_path("sampleInData")
+    return InputError(where, f"the samples {cause}", f"{remedy}; {_INSIST}")
+
+
+def _check_layout(config: Config, data: Array) -> None:
+    if number_type := texture.wider_type(data):
+        raise _misread(
+            config,
+            f"look like {number_type}, and a raw frame is one byte for each value",
+            "save plain pixels with astype(np.uint8)",
+        )
+    if texture.looks_interleaved(data):
+        raise _misread(
+            config,
+            "look interleaved, and a raw frame is one whole plane after another",
+            "save them as channels x height x width, with transpose(2, 0, 1)",
+        )
+
+
+def _check_sign(config: Config, data: Array) -> None:
+    wrong = texture.looks_wrongly_signed(data)
+    if data.dtype == np.uint8:
+        if wrong and not texture.has_flat_extremes(data):
+            raise _misread(
+                config,
+                "look like signed values (-56 is read as 200), and the input is unsigned",
+                "set inElementType = 1",
+            )
+        return
+    stated = config.text("inElementType") is not None
+    if wrong or (texture.has_black_background(data) and not stated):
+        raise _misread(
+            config,
+            "look like unsigned pixels (200 is read as -56), and the input is signed",
+            "set inElementType = 0",
+        )
+    if not stated and data.min() >= 0:
+        raise config.error(
+            "inElementType",
+            "is not set, and the raw samples, which are all below 128, do not show their sign",
+            "set it to 0 if they are plain pixels, or to 1 if the mean is already subtracted",
+        )
+
+
+def _oddities(contract: Contract, data: Array, pixels: Array, raw: bool) -> list[str]:
+    warnings = []
+    # Signed raw bytes are not pixels unless we know what was subtracted.
+    known = not (raw and contract.signed and not contract.subtracted.any())
+    if known and (brightest := int(pixels.max())) < _DARK:
+        warnings.append(
+            f"the samples are dark: their brightest pixel is {brightest} of 255; add brighter"
+            " frames if the board will see any"
+        )
+    if contract.shape[0] == 3 and np.ptp(pixels, axis=1).max() <= _GREY:
+        warnings.append(
+            f'the samples are grey, and "{contract.name}" takes colour; add colour frames if the'
+            " board will see any"
+        )
+    if contract.signed:
+        lost = float((np.abs(pixels - contract.subtracted - data) > 1).mean())
+        if lost > _MATERIAL_SATURATION:
+            warnings.append(
+                f"{lost:.1%} of the pixels do not fit -128..127 once the mean is subtracted;"
+                " inElementType = 0 feeds plain pixels and loses none"
+            )
+    return warnings
