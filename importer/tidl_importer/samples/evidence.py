@@ -145,7 +145,7 @@ def _looks_trained(nodes: list[Node]) -> bool:
     for node in nodes:
         if isinstance(node.op, ops.Conv):
             above = node.op.weights > node.op.weights.mean()
-            alike += np.count_nonzero(above[..., 1:] == above[..., :-1])
+            alike += int(np.count_nonzero(above[..., 1:] == above[..., :-1]))
             pairs += above[..., 1:].size
     # Chance gives half the pairs, give or take half their root. Ask for six times that.
     return bool(alike > pairs / 2 + 3 * pairs**0.5)
