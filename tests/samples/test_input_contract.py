@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import published
-from support.caffe_net import small_classifier
+from support.caffe_net import CaffeNet, small_classifier
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import InputError, check_model, import_model
@@ -204,3 +204,25 @@ def test_right_defaults_are_not_questioned(testdata, form):
 def test_random_weights_give_no_evidence(seed):
     config = small_classifier(seed=seed).config(frames=64, inScale=None, preProcType=4)
     assert opened(config)[0].scale.item() == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "shape", "element_type"),
+    [
+        ("preproc_0_224x224.y", (3, 224, 224), 0),
+        ("preproc_0_768x320.y", (3, 320, 768), 0),
+        ("preproc_1_227x227.y", (3, 227, 227), None),
+        ("preproc_2_224x224.y", (3, 224, 224), 1),
+        ("preproc_3_32x32.y", (3, 32, 32), 0),
+        ("digits10_images_28x28.y", (1, 28, 28), 0),
+    ],
+)
+def test_ti_s_raw_frames_pass_with_their_own_sign_only(testdata, file, shape, element_type):
+    net = CaffeNet(shape)
+    net.conv(shape[0], 2)
+    samples = testdata / "ti/test/testvecs/input" / file
+    config = net.config(frames=1, sampleInData=samples, inElementType=element_type, inScale=None)
+    signed = opened(config)[0].signed
+    assert signed == (element_type != 0)
+    with pytest.raises(InputError, match="set inElementType"):
+        opened(config, inElementType="" if not signed else 0)

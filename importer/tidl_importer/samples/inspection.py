@@ -60,23 +60,22 @@ def _check_layout(config: Config, data: Array) -> None:
 
 
 def _check_sign(config: Config, data: Array) -> None:
-    wrong = texture.looks_wrongly_signed(data)
+    wrong = texture.looks_wrongly_signed(data) and not texture.has_flat_extremes(data)
     if data.dtype == np.uint8:
-        if wrong and not texture.has_flat_extremes(data):
+        if wrong:
             raise _misread(
                 config,
                 "look like signed values (-56 is read as 200), and the input is unsigned",
                 "set inElementType = 1",
             )
         return
-    stated = config.text("inElementType") is not None
-    if wrong or (texture.has_black_background(data) and not stated):
+    if wrong or texture.has_black_background(data):
         raise _misread(
             config,
             "look like unsigned pixels (200 is read as -56), and the input is signed",
             "set inElementType = 0",
         )
-    if not stated and data.min() >= 0:
+    if not config.text("inElementType") and data.min() >= 0:
         raise config.error(
             "inElementType",
             "is not set, and the raw samples, which are all below 128, do not show their sign",

@@ -44,7 +44,8 @@ def has_black_background(data: Array) -> bool:
 
 def has_flat_extremes(data: Array) -> bool:
     """Mostly pure black or white, as print is: its edges jump as wrongly signed bytes do."""
-    return bool(np.isin(data.view(np.uint8), (0, 255)).mean() > 0.3)
+    ends = np.iinfo(data.dtype)
+    return bool(np.isin(data, (ends.min, ends.max)).mean() > 0.3)
 
 
 def wider_type(data: Array) -> str | None:
