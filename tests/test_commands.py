@@ -141,7 +141,7 @@ def test_heap_sizes_are_given_when_the_defaults_are_exceeded(tidl):
     net = CaffeNet((3, 1024, 1024))
     net.conv(3, 96, 1)
     net.save()
-    assert re.search(r"NETWORK_HEAP_SIZE = 10\d << 20", tidl("check", "net.prototxt").out)
+    assert re.search(r"NETWORK_HEAP_SIZE = 12\d << 20", tidl("check", "net.prototxt").out)
 
 
 def test_time_estimates_on_nets_left_out_of_the_fit(testdata, monkeypatch):

@@ -17,7 +17,8 @@ from tidl_sim.assumptions import assumptions_of
 from tidl_sim.ranges import GivenRanges
 
 SHAPE = (3, 12, 12)
-NAMES = ["data", "conv1", "conv2", "sum", "pool", "conv3", "logits/flatten", "logits", "prob"]
+NAMES = ["data", "conv1", "conv2", "sum/rescale", "sum", "pool", "conv3"]
+NAMES += ["logits/flatten", "logits", "prob"]
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_a_json_that_cannot_be_trusted_is_refused(config, tidl, change, cause):
     assert cause in ran.err
 
 
-@pytest.mark.parametrize("layer", np.random.default_rng(0).permutation(range(1, 8)))
+@pytest.mark.parametrize("layer", np.random.default_rng(0).permutation(range(1, 9)))
 def test_a_corruption_is_named_and_stands_apart_from_its_victims(config, tidl, layer):
     clean, machine = board_run(pictures(1, SHAPE), "clean"), Machine.load("net.bin", "params.bin")
     board, tensors = board_run(pictures(1, SHAPE)), machine.run([pictures(1, SHAPE)]).tensors

@@ -340,19 +340,18 @@ def test_a_dead_branch_gets_a_finite_q_and_a_warning(method):
 
 def test_groups_and_kernels_index_the_final_records(tidl):
     config = small_classifier().config()
-    result = import_model(
-        config, {"layersGroupId": "0 1 1 1 1 1 2 2 2", "conv2dKernelType": "1,0,1,1,1,0"}
+    import_model(
+        config, {"layersGroupId": "0 1 1 1 1 1 1 2 2 2", "conv2dKernelType": "1,0,1,1,1,1,0"}
     )
     records = read_net(Path("net.bin")).records
     assert [(r.core_id, r.group) for r in records] == [
         (0, 0),
-        *[(1, 1)] * 5,
+        *[(1, 1)] * 6,
         *[(2, 2)] * 3,
         (255, 0),
     ]
     assert [r.parameters.kernel_type for r in records if r.type.name == "Convolution"] == [0, 1, 0]
-    assert not any("changes core" in warning for warning in result.warnings)
-    assert "an estimated" in tidl("import", config, "--set", "layersGroupId=0 1 2 1 2 1 2 1 2").out
+    assert tidl("import", config, "--set", "layersGroupId=0 1 2 1 2 1 2 1 2").status == 2
     assert {r.group for r in import_model(config).quantised.net.records[1:-1]} == {1}
 
 

@@ -79,7 +79,7 @@ def manifest_of(
         _mixings(lowered, quantised),
         summarised(prepared.rewrites),
         [f"{source.layer} ({source.kind})" for source in prepared.left_for_host],
-        prepared.assumptions,
+        prepared.assumptions_of(quantised.net),
     )
 
 

@@ -24,7 +24,7 @@ from tidl_importer.target.lowering import Lowered, lower
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import digest
-from tidl_proto.net import LayerType
+from tidl_proto.net import LayerType, Net
 from tidl_sim.assumptions import assumptions_of
 
 
@@ -90,9 +90,13 @@ class Prepared:
 
     @property
     def assumptions(self) -> list[str]:
+        return self.assumptions_of(self.lowered.net)
+
+    def assumptions_of(self, net: Net) -> list[str]:
+        """Only a quantised net has magnitudes to list."""
         return [
             f"{assumption.subject} ({some_of([self.names[i] for i in records])}): {assumption.rule}"
-            for assumption, records in assumptions_of(self.lowered.net).items()
+            for assumption, records in assumptions_of(net).items()
         ]
 
 

@@ -65,7 +65,7 @@ class ImportResult:
             "skipped_steps": [step.value for step in self.quantised.skipped],
             "assumptions": self.manifest.assumptions,
             "warnings": self.warnings,
-            **{key: view[key] for key in ("layers", "macs", "estimate")},
+            **{key: view[key] for key in ("layout", "layers", "macs", "estimate")},
         }
 
 
