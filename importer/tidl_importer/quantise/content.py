@@ -18,9 +18,11 @@ from tidl_importer.quantise.statistics import FrameReader, is_rounded, spread, s
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
-# Squared distances, as shares of that from new content to the nearest sample. Within the first,
-# two frames show one scene; within the second, one kind of thing.
-_SAME_SCENE, _SAME_KIND = 0.12, 0.7
+# Two frames show one kind of thing if their squared distance is under this share of that from new
+# content to the nearest sample. Crops of one picture mostly are, and other pictures mostly are not.
+_SAME_KIND = 0.7
+# They show one scene if it is under this share of the usual distance between two kinds.
+_SAME_SCENE = 0.2
 # Signatures closer than this differ only by float rounding.
 _LEAST_CHANGE = 1e-9
 # Enough frames for the input's percentiles, and enough disguises for a median.
@@ -67,7 +69,7 @@ def distinct_content(graph: Graph, read: FrameReader, total: int, progress: Prog
 def _scenes(graph: Graph, read: FrameReader, total: int, progress: Progress) -> list[int]:
     """One sample of each scene."""
     largest = max(node.size for node in graph.nodes)
-    candidates = spread(total, 2 * studied_count(largest))
+    candidates = spread(total, max(2 * studied_count(largest), _RANGE_FRAMES))
     batches, parts = parallel.in_batches(candidates, parallel.batch_size(largest)), []
     with progress("Looking for copies among the samples", len(candidates)) as advance:
         for part in parallel.ordered_map(lambda batch: _signatures(graph, read(batch)), batches):
@@ -119,12 +121,12 @@ def _representatives(distances: Array) -> list[int]:
     Many scenes of a few kinds say little about other kinds, so the kinds limit the count too.
     """
     chosen = [int(distances.sum(axis=1).argmin())]
-    gaps, kinds = distances[chosen[0]], 1
-    while gaps.max() > _SAME_SCENE:
-        if gaps.max() > _SAME_KIND:
-            kinds += 1
-        elif len(chosen) > (kinds - 1) ** 2:
-            break
+    gaps, between_kinds = distances[chosen[0]], list[float]()
+    while True:
+        gap = float(gaps.max())
+        if gap > _SAME_KIND:
+            between_kinds.append(gap)
+        elif len(chosen) > len(between_kinds) ** 2 or gap < _SAME_SCENE * np.median(between_kinds):
+            return chosen
         chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, distances[chosen[-1]])
-    return chosen

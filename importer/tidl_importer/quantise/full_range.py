@@ -20,7 +20,7 @@ _LEAST_SPAN = 12
 _LEAST_AREA = 16
 # How far a channel strays from the mean of the three, in levels: below the first the samples
 # count as grey, and the second is what a colourful photograph has.
-_GREY, _COLOURFUL = 6, 24
+_GREY, _COLOURFUL = 6, 36
 # A tint changes this many times from black to white.
 _TONES = 4
 # Values that are enough to find a percentile.

@@ -31,6 +31,8 @@ _BEYOND_TAIL = 4
 _SAME_GRID_SLACK = (0.92, 1.4)
 # Any K will do for weights that are all zero. This one is far from every limit.
 _K_FOR_NO_WEIGHTS = 256
+# The share of the weights' rounding noise that error feedback leaves in a wide layer.
+_LEFT_BY_FEEDBACK = 0.25
 # The variance of rounding to whole numbers.
 _ROUNDING_NOISE = 1 / 12
 
@@ -176,18 +178,19 @@ def _usual_k(fit: LayerFit, target: Target, finest: float) -> float:
     """`finest`, raised to meet as many of TI's magnitudes as coarser weights can afford."""
     bias = float(np.abs((fit.on_bytes.biases - target.encoding.offset) / target.step).max())
     ks = magnitudes.least_ks(target.q, fit.node.signed, bias, fit.shift)
-    if max(ks) <= finest or fit.patches is None:
+    if all(k <= finest for k, _ in ks) or fit.patches is None:
         return finest
     cost = fit.by_group(_cost(fit, target)).sum(axis=(1, 2))
     energy = float(np.average(fit.energies.sum(axis=1), weights=cost))
 
+    if Step.ROUNDING in fit.steps and fit.node in fit.plan.ends:
+        energy *= _LEFT_BY_FEEDBACK
+
     def noise(k: float) -> float:
         return _ROUNDING_NOISE * (1 + energy * (k / (1 << fit.shift)) ** 2)
 
-    allowed = noise(finest) + magnitudes.AFFORDABLE * (
-        noise(finest) + _inherited_noise(fit, target)
-    )
-    return max([finest, *(k for k in ks if noise(k) <= allowed)])
+    present = noise(finest) + _inherited_noise(fit, target)
+    return max([finest, *(k for k, share in ks if noise(k) - noise(finest) <= share * present)])
 
 
 def _inherited_noise(fit: LayerFit, target: Target) -> float:

@@ -13,19 +13,25 @@ PEAK = 445_162
 BIAS_FACTOR = 1000
 # Staying within a limit may add this share to the noise that is there anyway, which is 1 dB.
 AFFORDABLE = 0.25
+# An accQ beyond any of TI's comes near to overflowing a word, so avoiding it is worth 5 dB.
+_WORTH_MORE = 2.0
 # A bias is 16 bits, in 256ths of its factor. Fitting may still move it by 15%.
 _LARGEST_BIAS = 32767 * BIAS_FACTOR / 256 / 1.15
 # Room for the rounding of the peak and of weightsQ.
 _SLACK = 1.002
 
 
-def least_ks(q: int, signed: bool, bias: float, shift: int) -> list[float]:
-    """For each limit, the least K that keeps to it. `bias` is the largest, in output steps."""
-    # The last keeps accQ to a word, where TI's limits cannot be had.
-    limits = [WIDE_ACCUMULATOR_Q, fixed.INT32_MAX]
-    ks = [(fixed.top(signed) << fixed.SHIFT) / PEAK]
+def least_ks(q: int, signed: bool, bias: float, shift: int) -> list[tuple[float, float]]:
+    """For each limit, the least K that keeps to it, and the share of noise that it is worth.
+
+    `bias` is the largest, in output steps.
+    """
+    one = 1 << shift
+    ks = [
+        (q * one / fixed.INT32_MAX, _WORTH_MORE),
+        (q * one / WIDE_ACCUMULATOR_Q, _WORTH_MORE),
+        ((fixed.top(signed) << fixed.SHIFT) / PEAK, AFFORDABLE),
+    ]
     if shift == fixed.SHIFT:
-        limits.append(ACCUMULATOR_Q)
-        ks.append(bias * (1 << shift) / _LARGEST_BIAS)
-    ks += [q * (1 << shift) / limit for limit in limits]
-    return [k * _SLACK for k in ks]
+        ks += [(q * one / ACCUMULATOR_Q, AFFORDABLE), (bias * one / _LARGEST_BIAS, AFFORDABLE)]
+    return [(k * _SLACK, share) for k, share in ks]
