@@ -1,6 +1,7 @@
-"""The default method: plan, try the plan's steps on held-out frames, then fit."""
+"""The default method: find the distinct frames, plan, try the steps on held-out ones, and fit."""
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
 _TRIED_ON_THE_WHOLE_NET = (Step.EQUALISE, Step.OFFSETS, Step.RANGES, Step.LOGITS)
+# A trial takes as many frames as hold this many values of the largest tensor, to stay quick.
 _TRIAL_VALUES = 10 << 20
 # A step is dropped only on evidence: this many standard errors, and this share of the error.
 _SIGNIFICANCE, _MATERIAL = 2.0, 0.1
@@ -76,7 +78,7 @@ def _harmful_steps(
     """Quantise quickly without the held-out frames, with and without each step, and compare."""
     graph, split = lowered.graph, statistics.split
     count = max(_TRIAL_VALUES // max(node.size for node in graph.nodes), 4)
-    fitting = list(range(len(split.fitting)))[:: -(-len(split.fitting) * 2 // count)]
+    fitting = list(range(len(split.fitting)))[:: ceil(len(split.fitting) * 2 / count)]
     held_out = list(range(len(split.fitting), len(split.studied)))[:count]
     ends = real_ends(graph)
     frames = [split.studied[slot] for slot in held_out]

@@ -4,6 +4,8 @@ A tensor's step is set by its widest channel and a layer's weight step by its la
 the noise of each is a maximum times a sum. With p-norms for the maxima, the total is convex in
 the logarithms of the gains. Each round moves every gain toward the point where the terms that
 want it smaller balance those that want it larger.
+
+This generalises cross-layer equalisation (ICCV 2019), which evens out pairs of layers' weights.
 """
 
 from dataclasses import dataclass
@@ -16,9 +18,11 @@ from tidl_importer.quantise.sensitivity import Sensitivity
 from tidl_importer.quantise.ties import UNIT_GAIN, Ties
 from tidl_sim.fixed import Array, top
 
+# The p of the norms: near enough to a maximum, and a power of two, so that squaring reaches it.
 _POWER = 16
-_ROUNDS = 60
-_PACE = 0.6
+# Gains that share a term move at once, so each goes only part of the way in a round.
+_ROUNDS, _PACE = 60, 0.6
+# A channel that is dead, or that nothing reads, would otherwise drift without end.
 _GAIN_LIMIT = 1e4
 
 Pulls = list[tuple[Array, Array, Array]]  # gain indexes, pull down, pull up

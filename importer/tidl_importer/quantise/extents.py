@@ -15,7 +15,9 @@ _USUAL_PEAK_SHARE = 0.15
 _LIKELY_DEVIATIONS = 2.5
 # Divided by the frames: how far every channel's reach is moved toward the widest one's.
 _DOUBT = 0.5
+# How far past its peak a channel may go before a ReLU6 that it never reached would clip it.
 _RELU6_ROOM = 1.5
+# Fewer frames than this cannot show that a value never occurs.
 _FEW_FRAMES = 16
 # The error from passing 6, as a multiple of the rounding noise.
 _WORTH_CLIPPING = 4
@@ -32,6 +34,7 @@ class Extent(NamedTuple):
 
 
 def margin(frames: int) -> float:
+    """How far new frames may outdo these: twice for one frame, and 4% more for 64."""
     return float(1 + frames**-0.75)
 
 

@@ -10,6 +10,7 @@ from tidl_sim.convolution import Convolver, Deconvolver
 from tidl_sim.fixed import Array
 from tidl_sim.windows import channels_first, channels_last, padded, pair
 
+# Rounding seldom lifts a class from below third place to the top.
 _CONTENDERS = 3
 
 

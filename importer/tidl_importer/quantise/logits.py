@@ -1,6 +1,7 @@
 """Logits that only a softmax reads. It ignores a common offset, and all but the largest few."""
 
 from dataclasses import replace
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ def without_mean(op: ops.Dense) -> ops.Dense:
 
 def best_window(logits: Array) -> Window:
     """The interval whose clipping and rounding change the device's probabilities least."""
-    frames, logits = len(logits), logits[:: -(-len(logits) // _FRAMES)].astype(np.float32)
+    frames, logits = len(logits), logits[:: ceil(len(logits) / _FRAMES)].astype(np.float32)
     lowest, highest = float(logits.min()), float(logits.max())
     width, exact = max(highest - lowest, 1e-6), softmax(logits, 1)
     limits = np.linspace(lowest - width / 2, highest + width / 2, _GRID, dtype=np.float32)

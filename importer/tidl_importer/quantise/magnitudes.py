@@ -15,8 +15,8 @@ BIAS_FACTOR = 1000
 AFFORDABLE = 0.25
 # An accQ beyond any of TI's comes near to overflowing a word, so avoiding it is worth 5 dB.
 _WORTH_MORE = 2.0
-# A bias is 16 bits, in 256ths of its factor. Fitting may still move it by 15%.
-_LARGEST_BIAS = 32767 * BIAS_FACTOR / 256 / 1.15
+# A bias is 16 bits, in 256ths of its factor. Fitting may still move it, so it gets what room it can.
+_LARGEST_BIAS, _BIAS_ROOM = 32767 * BIAS_FACTOR / 256, (1, 1.05, 1.1, 1.15)
 # Room for the rounding of the peak and of weightsQ.
 _SLACK = 1.002
 
@@ -33,5 +33,6 @@ def least_ks(q: int, signed: bool, bias: float, shift: int) -> list[tuple[float,
         ((fixed.top(signed) << fixed.SHIFT) / PEAK, AFFORDABLE),
     ]
     if shift == fixed.SHIFT:
-        ks += [(q * one / ACCUMULATOR_Q, AFFORDABLE), (bias * one / _LARGEST_BIAS, AFFORDABLE)]
+        ks.append((q * one / ACCUMULATOR_Q, AFFORDABLE))
+        ks += [(room * bias * one / _LARGEST_BIAS, AFFORDABLE) for room in _BIAS_ROOM]
     return [(k * _SLACK, share) for k, share in ks]

@@ -3,6 +3,8 @@
 A linear bottleneck's channels are much alike, so its readers need large weights that cancel, and
 rounding those is costly. The writers can multiply by any matrix that the readers undo. The one
 chosen evens out the spread of the values, and of the readers' weights, over all directions.
+
+Rotating channels before rounding them is the idea of QuIP (2023) and QuaRot (2024).
 """
 
 from collections.abc import Sequence
@@ -20,7 +22,9 @@ from tidl_sim.fixed import Array
 
 # The JSON beside the net holds each matrix, to this many decimals.
 MAX_CHANNELS, _DECIMALS = 256, 3
+# A matrix nearer to singular than this would not survive being rounded to those decimals.
 _WORST_CONDITION = 1000
+# The fewest distinct frames that leave two to hold out, and the most that are worth running.
 _FRAMES = (8, 20)
 # A quarter would spread values and weights alike. The weights are the dearer to round.
 _TOWARD_WEIGHTS = 1 / 3

@@ -20,6 +20,7 @@ from tidl_sim.calibration import calibrate
 from tidl_sim.fixed import Array
 from tidl_sim.parallel import in_batches, long_batch_size
 
+# The largest scale whose Q, 256 times as much, fits 32 bits.
 _MAX_SCALE = np.float32(8388607)
 
 

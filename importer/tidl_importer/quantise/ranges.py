@@ -1,4 +1,7 @@
-"""The step of each tensor, before its channels' gains: the one that costs the outputs least."""
+"""The step of each tensor, before its channels' gains: the one that costs the outputs least.
+
+Like ACIQ (2019), it weighs clipping against rounding, but from the samples' own tails.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +22,7 @@ _OCTAVE = 24
 _SPAN = (2, 0.3)
 # Clipping harms a few frames much, which changes fewer answers than the same error spread evenly.
 _CLIPPING_WEIGHT = 0.5
+# A frame's peak seldom stands alone: about this many places on the map are as high.
 _PEAK_NEIGHBOURS = 4
 # An exponential tail overstates how far new frames go.
 _UNSEEN_WEIGHT = 0.125

@@ -2,6 +2,7 @@
 
 Most of that error is noise, and weights fitted to noise do harm on other frames. So the move is
 a ridge regression, shrunk as far as the held-out rows ask, which may be all the way.
+Fitting each layer on the quantised net's own inputs follows AdaQuant (2021).
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from tidl_sim.fixed import Array
 _WORTH_TRYING = ((256, 2), (640, 6))
 # Ridges are relative to the mean energy of an input.
 _RIDGES = 10 ** np.arange(-4, 2, 0.5)
+# The shares of the move that are tried, from none to all.
 _SHARES = np.linspace(0, 1, 5)
 
 

@@ -1,10 +1,14 @@
 """Rounding a layer's weights so that its output, not each weight, is as close as can be.
 
+Error feedback is that of OBQ and GPTQ (2022), with the inputs of most energy rounded first. Bias
+correction is the empirical kind from data-free quantisation (ICCV 2019).
+
 Weights are groups x inputs x outputs.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +19,20 @@ from tidl_importer.quantise.steps import Step, Steps
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
+# Feedback takes the cube of the inputs in time, so more than this are rounded in separate blocks.
 _BLOCK_INPUTS = 1280
+# Errors are passed on to this many inputs in one matrix product.
 _PANEL = 64
+# With more weights than this, every multiple of an output's rounds about equally well.
 _STRETCHED_INPUTS = 150
+# The multiples tried, and allowed once refined. Shrinking coarsens steps, but growing clips.
 _STRETCHES = np.r_[1, np.linspace(0.8, 1.08, 15)]
 _STRETCH_LIMITS = (0.75, 1.1)
+# One row cannot tell a step's gain from luck.
 _MIN_HELD_OUT_ROWS = 2
+# Enough of a layer's outputs to tell whether feedback helps.
 _TRIED_OUTPUTS = 64
+# An error is not extrapolated to a level farther than this from an output's mean.
 _LEVEL_DEVIATIONS = 4
 
 
@@ -103,7 +114,7 @@ def _with_feedback(
 ) -> tuple[Array, Array] | None:
     """Weights and stretches, or None if feedback does worse than none on the held-out rows."""
     depth = ideal.shape[1]
-    size = -(-depth // -(-depth // _BLOCK_INPUTS))
+    size = ceil(depth / ceil(depth / _BLOCK_INPUTS))
     blocks = [
         _round_block(ideal, problem, samples, slice(start, start + size), corrected)
         for start in range(0, depth, size)
@@ -132,7 +143,7 @@ def _round_block(
         return _round_in_turn(ideal, covariance, allowed, problem), np.ones_like(problem.bias)
 
     def trial() -> float:
-        outputs = np.s_[:, :, :: -(-ideal.shape[2] // _TRIED_OUTPUTS)]
+        outputs = np.s_[:, :, :: ceil(ideal.shape[2] / _TRIED_OUTPUTS)]
         some, free, rows = ideal[outputs], allowed[outputs], len(samples.fit)
         fed_back = _round_in_turn(
             some, _damped(fit / rows + mean, rows, samples.frames), free, problem

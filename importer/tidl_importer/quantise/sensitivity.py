@@ -12,6 +12,7 @@ from tidl_importer.quantise.ties import is_head, real_ends
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
+# Frames are probed until they hold this many values, within these limits, to bound the time.
 _PROBED_VALUES = 100 << 20
 _PROBES = (4, 256)
 # Relative to its tensor's mean: a channel that did not matter on these frames still may.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -18,14 +19,18 @@ from tidl_sim.windows import channels_last
 
 FrameReader = Callable[[Sequence[int]], list[Array]]
 
+# Ranges depend only on the frames that go farthest, so no more than these are remembered.
 KEPT_EXTREMES = 64
 # What the largest tensor may take on all the studied frames. Past 128 frames there is little to
 # gain, so more are studied only while they are cheap.
 _STUDIED_BYTES, _CHEAP_BYTES = 80 << 20, 8 << 20
 _STUDIED_FRAMES = (128, 1024)
+# The sampled values of all layers together: 384 MiB of float32.
 _ROW_VALUES = 96 << 20
+# Rows that pin down a layer's covariance, for each weight of an output and in all.
 _ROWS_PER_WEIGHT = 16
 _ROWS = (4096, 16384)
+# About 2% of the fewest rows, which is more than a range would ever clip.
 _TAIL_ROWS = 96
 
 
@@ -91,7 +96,7 @@ class Observed:
     def tails(self) -> Array:
         """Each channel's highest sampled values, and then its lowest: rows x channels."""
         ordered = np.sort(self.rows.reshape(-1, self.node.channels).T.copy(), axis=1).T
-        count = min(_TAIL_ROWS, -(-len(ordered) // 2))
+        count = min(_TAIL_ROWS, ceil(len(ordered) / 2))
         tails = np.concatenate([ordered[-count:], ordered[:count]])
         return np.asarray(np.maximum(tails, floats(self.lows[0])))
 
@@ -247,6 +252,6 @@ def _places(node: Node, frames: int, budget: int) -> Array:
     area = int(np.prod(unpooled_shape(node)[1:]))
     depth = node.op.weights[0].size if isinstance(node.op, ops.Weighted) else 1
     wanted = min(np.clip(_ROWS_PER_WEIGHT * depth, *_ROWS), max(budget // node.channels, 1024))
-    count = min(area, -(-wanted // frames))
+    count = min(area, ceil(wanted / frames))
     jitter = np.random.default_rng(area).random((frames, count))
     return np.asarray((np.arange(count) + jitter * (count < area)) * area / count, int)

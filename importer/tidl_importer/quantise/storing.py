@@ -12,6 +12,7 @@ from tidl_sim.fixed import INT32_MAX, Array
 
 # The bias factor f is truncated, so it should be large. It can come out at up to twice this.
 BIAS_FACTOR = magnitudes.BIAS_FACTOR // 2
+# A bias is stored in 16 bits.
 _BIAS_LIMIT = 32767
 
 
