@@ -148,7 +148,7 @@ def test_a_mean_that_the_application_forgot():
     ],
 )
 def test_binaries_built_for_another_input(config, keys, fault):
-    import_model(config, keys)
+    import_model(config, keys | {"sampleChecks": 0})
     result = compare(config)
     assert not result.ok
     assert fault in faults(result)
@@ -191,7 +191,8 @@ def test_missing_and_short_dumps(config):
 def test_the_first_user_s_failure_is_explained(first_user, tidl):
     """TI's way: signed input, no 1/256, and each range from a frame of zeros."""
     files = import_model(
-        "convert.txt", {"quantMethod": "ti", "inElementType": 1, "inQuantFactor": 255}
+        "convert.txt",
+        {"quantMethod": "ti", "inElementType": 1, "inQuantFactor": 255, "sampleChecks": 0},
     ).files
     machine = Machine.load(files["net"], files["params"])
     for index in machine.rescaling:
@@ -273,7 +274,7 @@ def test_sound_dumps_of_sharp_unseen_frames_are_not_called_wrongly_signed(tidl):
     for index in range(6):
         assert compare("convert.txt", board_run(digits[index : index + 1], f"run{index}")).ok
     assert faults(compare("run0", "run1")) == [Fault.FRAMES]
-    assert "look like unsigned pixels" in tidl("import", "convert.txt", "--set", "inMean=33").out
+    assert "look like unsigned pixels" in tidl("import", "convert.txt", "--set", "inMean=33").err
 
 
 def test_evaluation_never_passes_off_stale_binaries(config):

@@ -18,10 +18,12 @@ from tidl_importer.samples.listing import Entry
 from tidl_importer.samples.opening import open_samples, sample_entries
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.settings import Settings
+from tidl_importer.target.cores import assign_cores
 from tidl_importer.writing import Destination, write_import
 from tidl_proto.config import Overrides
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
+from tidl_proto.params_layout import weight_densities
 from tidl_sim.machine import Machine
 
 
@@ -77,8 +79,8 @@ def samples_line(samples: FrameStore) -> str:
 
 def input_files(prepared: Prepared, entries: list[Entry]) -> list[Path]:
     config = prepared.settings.config
-    samples = [config.required_path("sampleInData"), *(entry.path for entry in entries)]
-    return [config.file, *prepared.model.files, *samples]
+    samples = [path for entry in entries for path in (entry.path, *entry.others)]
+    return [config.file, *prepared.model_files, config.required_path("sampleInData"), *samples]
 
 
 def build(
@@ -94,7 +96,10 @@ def build(
         quantised = accurate.quantise(
             prepared.lowered, *frames, settings.steps, settings.bits, progress
         )
-    binaries = encode_net(quantised.net), encode_params(quantised.params, quantised.net)
+    params = encode_params(quantised.params, quantised.net)
+    densities = weight_densities(quantised.net, params)
+    assign_cores(quantised.net, densities, prepared.names, settings.config)
+    binaries = encode_net(quantised.net), params
     machine = Machine.from_bytes(*binaries, destination.binaries)
     manifest = manifest_of(prepared, quantised, machine, binaries, destination.binaries)
     manifest.settings.append(samples_line(samples))

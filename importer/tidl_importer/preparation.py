@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from tidl_importer.frontends import load_model
 from tidl_importer.frontends.model import Model, RefusalError
@@ -80,9 +81,14 @@ class Prepared:
             else None
         )
 
+    @property
+    def model_files(self) -> list[Path]:
+        mean = self.settings.config.path("inMeanFile")
+        return list(dict.fromkeys([*self.model.files, *filter(None, [mean])]))
+
     @cached_property
     def model_digest(self) -> str:
-        return digest("".join(digest(read_bytes(path)) for path in self.model.files).encode())
+        return digest("".join(digest(read_bytes(path)) for path in self.model_files).encode())
 
     @property
     def left_for_host(self) -> list[Source]:

@@ -108,11 +108,11 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
         return result
     if config.flag("readQ"):
         raise config.error("readQ", "is supported only as 0 for the net's own input", "remove it")
-    entries = list_samples(source, config.flag("rawImage"))
+    entries = list_samples(source, config.flag("rawImage"), result.notes)
     limit = config.integer("numFrames") or None
     reader = Reader(_contracts(config, machine, manifest, are_raw(entries)), limit)
     reader.grey_planes = config.integer("inNumChannels") or 2
-    with Outputs([*files, *(entry.path for entry in entries)]) as outputs:
+    with Outputs([*files, *(path for e in entries for path in (e.path, *e.others))]) as outputs:
         if config.flag("updateNetWithStats"):
             calibrate(machine.net, machine.params, _batches(reader, entries, machine))
             machine = Machine(machine.net, machine.params, net_path)

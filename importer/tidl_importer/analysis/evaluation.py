@@ -51,10 +51,11 @@ def evaluate(
 ) -> Evaluation:
     """`data` is anything that `sampleInData` takes. Frames go to the `cores` in turn."""
     data = Path(data)
-    entries = list_samples(data)
+    notes: list[str] = []
+    entries = list_samples(data, notes=notes)
     known = None if labels is None else read_labels(Path(labels))
     with open_subject(config, overrides, progress, as_asked=True) as subject:
-        pairing, notes = subject.pairing, subject.notes
+        pairing, notes = subject.pairing, subject.notes + notes
     reader = Reader(pairing.prepared.contracts, len(known) if known else None)
     total = reader.count(entries)
     if known is not None and total not in (None, len(known)):
@@ -66,7 +67,7 @@ def evaluate(
     outputs = pairing.prepared.legal.outputs
     scores = [score_for(output, varied=total != 1) for output in outputs]
     classes = [out.node.size for out in outputs if out.node.size == out.node.channels > 1]
-    if data.is_dir() and known is None and classes:
+    if known is None and classes:
         entries = with_folder_labels(data, entries, max(classes), notes)
     frames = _labelled(
         reader.frames(entries), known, max(classes, default=0), labels or data, notes

@@ -15,9 +15,9 @@ _DWARFED = 0.25
 _LOST = 0.5
 # A part this small is taken to mean zero, as the score of an absent class does.
 _NEGLIGIBLE = 0.02
-# Among more parts than this, or after a ReLU, this share may be small or steady by chance: the
-# depths of points on a face, say. Not if the next larger parts are this many times larger.
-FEW_PARTS, _BY_CHANCE, _APART = 32, 0.4, 4
+# This share of the parts may be small or steady by chance, as the depths of points on a face are,
+# or channels that a ReLU leaves nearly dead. Not if the next are `_APART` times larger.
+FEW_PARTS, _BY_CHANCE, _APART = 32, 0.4, 8
 # Variation below this share of the energy is only the rounding of float32.
 _CONSTANT = 1e-12
 
@@ -73,10 +73,10 @@ class Parts:
         for head in np.split(np.arange(len(size)), np.cumsum(self.heads)[:-1]):
             many, rectified = len(head) > FEW_PARTS, self.zeros[head].mean() > self.count / 10
             small, steady = head[(dwarfed & live)[head]], head[(flattened & live)[head]]
-            by_chance = rectified or (many and not _stand_apart(small, head, size))
+            by_chance = rectified or not _stand_apart(small, head, size)
             if len(small) > _BY_CHANCE * len(head) or not by_chance:
                 found += small.tolist()
-            by_chance = rectified or many
+            by_chance = rectified or many or not _stand_apart(steady, head, spread)
             if judge_variation and (len(steady) > _BY_CHANCE * len(head) or not by_chance):
                 found += steady.tolist()
         return sorted(set(found))
