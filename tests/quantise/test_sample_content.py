@@ -164,6 +164,12 @@ def test_samples_that_span_the_range_and_codes_are_left_as_they_are():
     assert not Widening.of(pictures(32, (3, 12, 12)) // 128, margin=1).is_needed
 
 
+def test_digits_less_a_small_mean_already_span_all_that_they_can():
+    digits = np.where(pictures(32, (1, 12, 12)) > 170, 255, 0)
+    assert not Widening.of((digits - 33).clip(max=127).astype(np.int8), margin=1).is_needed
+    assert Widening.of((digits // 3 - 33).astype(np.int8), margin=1).is_needed
+
+
 def test_a_rare_frame_among_copies_is_inside_the_ranges():
     frames = np.repeat(pictures(1, (3, 12, 12)) // 4 + 96, 40, axis=0)
     frames[17, :, 4:8, 4:8] = np.reshape([255, 0, 255], (3, 1, 1))

@@ -16,6 +16,8 @@ _OUTLIERS = 0.3
 _FULL_SPAN = 216
 # Bytes that span less are codes or masks, which will not grow with the light.
 _LEAST_SPAN = 12
+# If more than this share of the values are the lowest one, that is the background.
+_BACKGROUND = 0.3
 # A plane with fewer values than this is a feature, not a picture with a range of its own.
 _LEAST_AREA = 16
 # How far a channel strays from the mean of the three, in levels: below the first the samples
@@ -46,6 +48,10 @@ class Widening:
         low, high = np.percentile(values, [_OUTLIERS, 100 - _OUTLIERS], axis=1, keepdims=True)
         span = high - low
         narrow = (span >= _LEAST_SPAN) & (span * margin**0.5 < _FULL_SPAN)
+        if limits.min < 0:
+            # A black background shows where a small mean puts pixel 0, and nothing lies below it.
+            on_black = (values == low).mean(axis=1, keepdims=True) > _BACKGROUND
+            narrow &= ~(on_black & (low <= 0) & (high == limits.max))
         low, high = np.where(narrow, low, limits.min), np.where(narrow, high, limits.max)
         grey = False
         if is_picture and channels == 3 and span.max() >= _LEAST_SPAN:

@@ -15,7 +15,7 @@ BIAS_FACTOR = 1000
 AFFORDABLE = 0.25
 # An accQ beyond any of TI's comes near to overflowing a word, so avoiding it is worth 5 dB.
 _WORTH_MORE = 2.0
-# A bias is 16 bits, in 256ths of its factor. Fitting may still move it, so it gets what room it can.
+# A bias is 16 bits, in 256ths of its factor. Fitting may still move it, so it gets room too.
 _LARGEST_BIAS, _BIAS_ROOM = 32767 * BIAS_FACTOR / 256, (1, 1.05, 1.1, 1.15)
 # Room for the rounding of the peak and of weightsQ.
 _SLACK = 1.002

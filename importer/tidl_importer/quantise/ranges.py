@@ -26,6 +26,9 @@ _CLIPPING_WEIGHT = 0.5
 _PEAK_NEIGHBOURS = 4
 # An exponential tail overstates how far new frames go.
 _UNSEEN_WEIGHT = 0.125
+# Room above an output, over the root of each channel's count of values. A classifier's top score
+# varies about twofold between frames.
+_WINNER_ROOM = 0.7
 
 
 class Member(NamedTuple):
@@ -52,7 +55,11 @@ class Range:
     def output_step(self) -> float:
         """Nothing makes up for clipping an output, and a few values say little about the next."""
         values = min(member.seen.frames * member.seen.node.size for member in self.members)
-        return max(self.peak, self.reach) * (1 + min(2 / values**0.5, 0.25)) / self.top
+        channels = max(member.seen.node.channels for member in self.members)
+        room = min(2 / values**0.5, 0.25)
+        # However many scores there are, a frame shows only one winner.
+        room = max(room, min(_WINNER_ROOM * (channels / values) ** 0.5, 0.5))
+        return max(self.peak, self.reach) * (1 + room) / self.top
 
     def error(self, powers: Array, rounds: bool = True) -> Array:
         below = (self.widest - powers).clip(0, len(self._clipping) - 1)
