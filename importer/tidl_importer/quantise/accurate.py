@@ -23,8 +23,8 @@ from tidl_sim.ssd import softmax
 _TRIED_ON_THE_WHOLE_NET = (Step.EQUALISE, Step.OFFSETS, Step.RANGES, Step.LOGITS)
 # A trial takes as many frames as hold this many values of the largest tensor, to stay quick.
 _TRIAL_VALUES = 10 << 20
-# A step is dropped only on evidence: this many standard errors, and this share of the error.
-_SIGNIFICANCE, _MATERIAL = 2.0, 0.1
+# A step is dropped only if it adds this share of the error, and that is not chance.
+_MATERIAL = 0.1
 
 
 def quantise(
@@ -89,7 +89,7 @@ def _harmful_steps(
     def errors(plan: Plan, chosen: Steps) -> Array:
         fitter = Fitter(
             lowered,
-            plan,
+            replace(plan, is_trial=True),
             statistics,
             fitting + held_out,
             len(fitting),
@@ -116,12 +116,17 @@ def _harmful_steps(
             if step is Step.RANGES or _differs(plan, full):
                 without = errors(plan, steps - {step})
                 loss = with_all - without
-                noise = _SIGNIFICANCE * loss.std(ddof=1) / np.sqrt(len(loss))
-                if loss.mean() > max(noise, _MATERIAL * without.mean()):
+                if loss.mean() > max(_chance(loss), _MATERIAL * without.mean()):
                     harmful.append(step)
                     steps, full, with_all = steps - {step}, plan, without
             advance(1)
     return harmful
+
+
+def _chance(values: Array) -> float:
+    """How large their mean can be by luck. The factor is close to Student's t at 97.5%."""
+    factor = 2 + 10 / (len(values) - 1) ** 2
+    return float(factor * values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def _differs(first: Plan, second: Plan) -> bool:

@@ -139,7 +139,7 @@ def _on_input_grid(fit: LayerFit, target: Target) -> Target:
 
 def _within_output_limit(fit: LayerFit, target: Target) -> Target:
     """An output's Q is its true scale, so only a wider range can lower it."""
-    if target.q <= magnitudes.OUTPUT_Q or not target.own_range:
+    if target.q <= magnitudes.OUTPUT_Q or not target.own_range or fit.plan.is_trial:
         return target
     added = ((target.q / magnitudes.OUTPUT_Q) ** 2 - 1) * _ROUNDING_NOISE
     if added > magnitudes.AFFORDABLE * (_ROUNDING_NOISE + _inherited_noise(fit, target)):
@@ -178,7 +178,7 @@ def _usual_k(fit: LayerFit, target: Target, finest: float) -> float:
     """`finest`, raised to meet as many of TI's magnitudes as coarser weights can afford."""
     bias = float(np.abs((fit.on_bytes.biases - target.encoding.offset) / target.step).max())
     ks = magnitudes.least_ks(target.q, fit.node.signed, bias, fit.shift)
-    if all(k <= finest for k, _ in ks) or fit.patches is None:
+    if all(k <= finest for k, _ in ks) or fit.patches is None or fit.plan.is_trial:
         return finest
     cost = fit.by_group(_cost(fit, target)).sum(axis=(1, 2))
     energy = float(np.average(fit.energies.sum(axis=1), weights=cost))

@@ -13,8 +13,9 @@ PEAK = 445_162
 BIAS_FACTOR = 1000
 # Staying within a limit may add this share to the noise that is there anyway, which is 1 dB.
 AFFORDABLE = 0.25
-# An accQ beyond any of TI's comes near to overflowing a word, so avoiding it is worth 5 dB.
-_WORTH_MORE = 2.0
+# An accQ beyond any of TI's comes near to overflowing a word, so avoiding it is worth more.
+# The estimate of such coarse weights' noise is cautious: these 10 dB measure as 1 or 2.
+_WORTH_MORE = 9.0
 # A bias is 16 bits, in 256ths of its factor. Fitting may still move it, so it gets room too.
 _LARGEST_BIAS, _BIAS_ROOM = 32767 * BIAS_FACTOR / 256, (1, 1.05, 1.1, 1.15)
 # Room for the rounding of the peak and of weightsQ.

@@ -53,6 +53,8 @@ class Target(NamedTuple):
 class Plan:
     cost: dict[Node, Array]
     ends: list[Node]
+    # A trial leaves TI's magnitudes aside, so that what they cost is not blamed on a step.
+    is_trial: bool = False
     targets: dict[Node, Target] = field(default_factory=dict)
     # Layers whose ReLU6 is reached, those whose is not, and logit layers without their mean row.
     clipping: list[Node] = field(default_factory=list)
