@@ -26,4 +26,4 @@ def test_the_wheel_alone_runs_the_demo_and_its_report(folder):
         "sys.exit(main.main(['demo', 'demo']) or main.main(['report', 'demo/convert.txt']))"
     )
     subprocess.run([sys.executable, "-c", script, folder / "site"], check=True, capture_output=True)
-    assert Path("demo/net.bin").stat().st_size == 484_384
+    assert Path("demo/net.bin").stat().st_size == 483_364

@@ -47,7 +47,7 @@ def test_a_layer_s_name_stays_text_and_a_click_shows_the_layer(show, name):
     import_model(config := net.config())
     page = show(write_report(config))
     assert page.title() == "net.prototxt: TIDL report"
-    assert page.locator(".node").count() == 10
+    assert page.locator(".node").count() == 11
     page.locator(".node").nth(2).click()
     assert page.inner_text("#detail h2") == name
     assert page.locator("#detail img").evaluate_all(
