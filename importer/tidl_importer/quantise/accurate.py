@@ -50,7 +50,9 @@ def _fitted(
     lowered: Lowered, content: Content, steps: Steps, bits: int, progress: Progress
 ) -> Quantised:
     read = content.read
-    statistics = observe(lowered.graph, read, len(content.scenes), progress, len(content.spare))
+    statistics = observe(
+        lowered.graph, read, content.count, content.distinct, len(content.spare), progress
+    )
     found = sensitivity(lowered.graph, statistics, read)
     split, skipped = statistics.split, []
     if len(split.held_out) > 1:
@@ -62,7 +64,7 @@ def _fitted(
         fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
         result = fitter.run(read, advance)
     result.skipped = skipped
-    result.fitted = sorted(content.scenes[frame] for frame in split.studied)
+    result.fitted = [scene for frame, scene in enumerate(content.scenes) if frame in split.studied]
     return result
 
 

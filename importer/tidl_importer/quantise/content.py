@@ -7,6 +7,7 @@ each layer, which noise, a pan, a mirror or a change of light hardly moves.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tidl_importer.progress import Progress
 from tidl_importer.quantise.extents import margin
 from tidl_importer.quantise.full_range import Widening
 from tidl_importer.quantise.statistics import FrameReader, is_rounded, spread, studied_count
+from tidl_importer.quantise.variants import variant
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
@@ -31,11 +33,15 @@ _RANGE_FRAMES, _STRANGERS = 32, 8
 _TELLING_CHANNELS = 16
 # Of this many scenes, one is left as it is, so that the net stays good on input like the samples.
 _UNWIDENED = 3
+# Variants fill fewer scenes up to this many frames: 3 dB better for a MobileNet from one picture.
+_LEAST_FRAMES = 8
+# They say less than new scenes do about how far values can go.
+_VARIANTS_TO_A_SCENE = 3
 
 
 @dataclass(frozen=True)
 class Content:
-    """Frames 0 to len(scenes) are distinct. The `spare` ones after them may only widen ranges."""
+    """Its frames are the scenes, then variants of them, then spare ones that only widen ranges."""
 
     samples: FrameReader
     widenings: list[Widening]
@@ -43,12 +49,24 @@ class Content:
     scenes: list[int]
     spare: list[int]
 
+    @property
+    def count(self) -> int:
+        """The frames to fit on or hold out."""
+        return max(len(self.scenes), _LEAST_FRAMES)
+
+    @property
+    def distinct(self) -> int:
+        """How many frames of new content those are worth."""
+        return len(self.scenes) + (self.count - len(self.scenes)) // _VARIANTS_TO_A_SCENE
+
     def read(self, frames: Sequence[int]) -> list[Array]:
-        order = self.scenes + self.spare
+        order = [*islice(cycle(self.scenes), self.count), *self.spare]
         inputs = [x.copy() for x in self.samples([order[frame] for frame in frames])]
         for position, frame in enumerate(frames):
-            if _is_widened(frame, len(self.scenes)):
-                for x, widening in zip(inputs, self.widenings, strict=True):
+            for x, widening in zip(inputs, self.widenings, strict=True):
+                if len(self.scenes) <= frame < self.count:
+                    x[position] = variant(widening.apply(x[position], seed=frame), seed=frame)
+                elif _is_widened(frame, len(self.scenes)):
                     x[position] = widening.apply(x[position], seed=frame)
         return inputs
 

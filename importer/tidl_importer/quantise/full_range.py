@@ -15,7 +15,7 @@ _OUTLIERS = 0.3
 # Ordinary photographs span more than this, even with a mean subtracted and the result clamped.
 _FULL_SPAN = 216
 # Bytes that span less are codes or masks, which will not grow with the light.
-_LEAST_SPAN = 12
+LEAST_SPAN = 12
 # If more than this share of the values are the lowest one, that is the background.
 _BACKGROUND = 0.3
 # A plane with fewer values than this is a feature, not a picture with a range of its own.
@@ -47,14 +47,14 @@ class Widening:
             values = values[:, np.random.default_rng(0).integers(values.shape[1], size=_VALUES)]
         low, high = np.percentile(values, [_OUTLIERS, 100 - _OUTLIERS], axis=1, keepdims=True)
         span = high - low
-        narrow = (span >= _LEAST_SPAN) & (span * margin**0.5 < _FULL_SPAN)
+        narrow = (span >= LEAST_SPAN) & (span * margin**0.5 < _FULL_SPAN)
         if limits.min < 0:
             # A black background shows where a small mean puts pixel 0, and nothing lies below it.
             on_black = (values == low).mean(axis=1, keepdims=True) > _BACKGROUND
             narrow &= ~(on_black & (low <= 0) & (high == limits.max))
         low, high = np.where(narrow, low, limits.min), np.where(narrow, high, limits.max)
         grey = False
-        if is_picture and channels == 3 and span.max() >= _LEAST_SPAN:
+        if is_picture and channels == 3 and span.max() >= LEAST_SPAN:
             levels = 255 * (values - low) / (high - low)
             grey = (levels - levels.mean(axis=0)).std(axis=1).max() < _GREY
         return cls(low[:, :, None], high[:, :, None], bool(grey))

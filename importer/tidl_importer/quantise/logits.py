@@ -51,9 +51,13 @@ def without_mean(op: ops.Dense) -> ops.Dense:
     )
 
 
-def best_window(logits: Array) -> Window:
-    """The interval whose clipping and rounding change the device's probabilities least."""
-    frames, logits = len(logits), logits[:: ceil(len(logits) / _FRAMES)].astype(np.float32)
+def best_window(logits: Array, distinct: int | None = None) -> Window:
+    """The interval whose clipping and rounding change the device's probabilities least.
+
+    `distinct` is how many frames the logits are worth, if not one for each row.
+    """
+    frames = distinct or len(logits)
+    logits = logits[:: ceil(len(logits) / _FRAMES)].astype(np.float32)
     lowest, highest = float(logits.min()), float(logits.max())
     width, exact = max(highest - lowest, 1e-6), softmax(logits, 1)
     limits = np.linspace(lowest - width / 2, highest + width / 2, _GRID, dtype=np.float32)
@@ -78,7 +82,7 @@ def best_window(logits: Array) -> Window:
     # Frames may be surer than any sample. Clipping their best two makes a tie, which is far worse
     # than a coarser step, so the window grows upward for as long as its step stays harmless.
     mean, scarcity = float(logits.mean()), frames**-0.5
-    surest = mean + (highest - mean) * (_SURER + 2 * scarcity)
+    surest = mean + (highest - mean) * (_SURER + 3.5 * scarcity)
     return Window(low, max(high, min(surest, low + 255 * _HARMLESS_STEP * (1 + scarcity))))
 
 

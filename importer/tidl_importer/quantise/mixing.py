@@ -42,7 +42,7 @@ def choose_mixings(
     def read_some(frames: Sequence[int]) -> list[Array]:
         return read([frame * total // count for frame in frames])
 
-    statistics = observe(graph, read_some, count, progress)
+    statistics = observe(graph, read_some, count, count, 0, progress)
     found = ((stream, _mixing_for(stream, graph, statistics)) for stream in streams)
     return {node: mixing for stream, mixing in found if mixing is not None for node in stream}
 

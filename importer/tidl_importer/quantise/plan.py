@@ -131,7 +131,7 @@ class Planner:
             result.mean_free[node] = logits.without_mean(node.op)
             values = values - values.mean(axis=1, keepdims=True)
         if node not in self._windows:
-            self._windows[node] = logits.best_window(values)
+            self._windows[node] = logits.best_window(values, self.observed[node].frames)
         low, high = self._windows[node]
         half = np.full(node.channels, (high - low) / 2)
         return low + half, Extent(half[None], half, low + half)

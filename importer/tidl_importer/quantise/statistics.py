@@ -165,9 +165,9 @@ def is_rectified_addend(node: Node, graph: Graph) -> bool:
 
 
 def observe(
-    graph: Graph, read: FrameReader, total: int, progress: Progress, spare: int = 0
+    graph: Graph, read: FrameReader, total: int, distinct: int, spare: int, progress: Progress
 ) -> Statistics:
-    """The first `total` frames are distinct, and the `spare` ones after them are not counted."""
+    """The first `total` frames count as `distinct` ones, and the next `spare` ones as none."""
     split = Split.of(total, max(node.size for node in graph.nodes))
     nodes = [node for node in graph.nodes if is_rounded(node) or isinstance(node.op, ops.Input)]
     slot = {frame: index for index, frame in enumerate(split.studied)}
@@ -226,10 +226,11 @@ def observe(
         of_spare = gather(none, range(total, total + spare))
         of_fitting = gather(none, split.fitting, [x for x in range(total) if x not in slot])
         of_all = gather(of_fitting, split.held_out)
+    distinct_fitting = ceil(distinct * (total - len(split.held_out)) / total)
     return Statistics(
         split,
-        observed(of_all, len(slot), total),
-        observed(of_fitting, len(split.fitting), total - len(split.held_out)),
+        observed(of_all, len(slot), distinct),
+        observed(of_fitting, len(split.fitting), distinct_fitting),
     )
 
 
