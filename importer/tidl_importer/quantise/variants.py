@@ -15,7 +15,8 @@ def variant(frame: Array, seed: int) -> Array:
     It has a picture's edges and textures, but the model sees other things in it.
     """
     random = np.random.default_rng(seed)
-    values, share = frame.astype(np.float32), random.uniform(_LEAST_CROP, 1)
+    values: Array = frame.astype(np.float32)
+    share = random.uniform(_LEAST_CROP, 1)
     for axis in (1, 2):
         values = _enlarged(values, axis, share, random.random())
         if random.random() < 0.5:
@@ -39,4 +40,4 @@ def _enlarged(values: Array, axis: int, share: float, position: float) -> Array:
     first, second = (
         np.moveaxis(values, axis, -1)[..., i.clip(0, last)] for i in (before, before + 1)
     )
-    return np.moveaxis(first + (second - first) * (places - before), -1, axis)
+    return np.asarray(np.moveaxis(first + (second - first) * (places - before), -1, axis))
