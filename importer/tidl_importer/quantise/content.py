@@ -35,8 +35,8 @@ _TELLING_CHANNELS = 16
 _UNWIDENED = 3
 # Variants fill fewer scenes up to this many frames: 3 dB better for a MobileNet from one picture.
 _LEAST_FRAMES = 8
-# They say less than new scenes do about how far values can go.
-_VARIANTS_TO_A_SCENE = 3
+# They say little about how far values can go: one scene and its variants count as this many.
+_ONE_WITH_VARIANTS = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Content:
     @property
     def distinct(self) -> int:
         """How many frames of new content those are worth."""
-        return len(self.scenes) + (self.count - len(self.scenes)) // _VARIANTS_TO_A_SCENE
+        return max(len(self.scenes), _ONE_WITH_VARIANTS)
 
     def read(self, frames: Sequence[int]) -> list[Array]:
         order = [*islice(cycle(self.scenes), self.count), *self.spare]
