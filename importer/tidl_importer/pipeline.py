@@ -79,7 +79,7 @@ def samples_line(samples: FrameStore) -> str:
 
 def input_files(prepared: Prepared, entries: list[Entry]) -> list[Path]:
     config = prepared.settings.config
-    samples = [path for entry in entries for path in (entry.path, *entry.others)]
+    samples = [own.path for entry in entries for own in (entry, *entry.others)]
     return [config.file, *prepared.model_files, config.required_path("sampleInData"), *samples]
 
 

@@ -112,7 +112,7 @@ def _simulate(config: Config, progress: Progress) -> SimulationResult:
     limit = config.integer("numFrames") or None
     reader = Reader(_contracts(config, machine, manifest, are_raw(entries)), limit)
     reader.grey_planes = config.integer("inNumChannels") or 2
-    with Outputs([*files, *(path for e in entries for path in (e.path, *e.others))]) as outputs:
+    with Outputs([*files, *(own.path for e in entries for own in (e, *e.others))]) as outputs:
         if config.flag("updateNetWithStats"):
             calibrate(machine.net, machine.params, _batches(reader, entries, machine))
             machine = Machine(machine.net, machine.params, net_path)
