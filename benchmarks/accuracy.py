@@ -17,13 +17,13 @@ import onnx_peer
 from chart import write_chart
 from common import TIMM, machine, published, table, write_config
 from tidl_importer import History, Machine, import_model
-from tidl_importer.analysis.scores import best_overlaps
+from tidl_importer.config.steps import DESCRIPTIONS, Step
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Output
-from tidl_importer.quantise.steps import DESCRIPTIONS, Step
 from tidl_importer.quantise.ties import real_ends
 from tidl_importer.samples.listing import list_samples
 from tidl_importer.samples.reading import Reader
+from tidl_importer.verify.scores import best_overlaps
 from tidl_sim.parallel import in_batches, ordered_map
 from tidl_sim.ranges import FROZEN
 

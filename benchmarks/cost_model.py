@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.target.cores import can_be_dense
-from tidl_importer.target.cost import RATES, Core, Work, work
+from tidl_importer.device.cores import can_be_dense
+from tidl_importer.device.cost import RATES, Core, Work, work
 from tidl_proto.net import LayerType, read_net
 
 # Milliseconds a frame, from TI's Processor SDK 6.3 manual and tidl-api's docs:

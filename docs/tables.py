@@ -6,11 +6,11 @@ python docs/tables.py
 import re
 from pathlib import Path
 
-from tidl_importer import settings
+from tidl_importer.config import settings
+from tidl_importer.device import limits
 from tidl_importer.frontends import caffe, onnx, tensorflow, tflite
 from tidl_importer.ir.rewrite import Rule
 from tidl_importer.passes import legalise
-from tidl_importer.target import limits
 from tidl_proto import inference
 from tidl_sim.assumptions import ASSUMPTIONS
 

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidl_importer.analysis.comparison import compare
-    from tidl_importer.analysis.evaluation import evaluate
+    from tidl_importer.api.checking import check_model
+    from tidl_importer.api.comparing import compare
+    from tidl_importer.api.demo import write_demo
+    from tidl_importer.api.evaluating import evaluate
     from tidl_importer.api.loading import load_model
-    from tidl_importer.checking import check_model
-    from tidl_importer.demo import write_demo
-    from tidl_importer.pipeline import import_model
-    from tidl_importer.preparation import UnsupportedModelError
-    from tidl_importer.report import write_report
-    from tidl_importer.simulation import simulate
-    from tidl_importer.viewing import view_net
+    from tidl_importer.api.reporting import write_report
+    from tidl_importer.api.simulating import simulate
+    from tidl_importer.compiler.draft import UnsupportedModelError
+    from tidl_importer.compiler.pipeline import import_model
+    from tidl_importer.present.net import view_net
     from tidl_proto.errors import InputError
     from tidl_sim.machine import Machine
     from tidl_sim.ranges import History
@@ -29,16 +29,16 @@ _HOMES = {
     "History": "tidl_sim.ranges",
     "InputError": "tidl_proto.errors",
     "Machine": "tidl_sim.machine",
-    "UnsupportedModelError": "tidl_importer.preparation",
-    "check_model": "tidl_importer.checking",
-    "compare": "tidl_importer.analysis.comparison",
-    "evaluate": "tidl_importer.analysis.evaluation",
-    "import_model": "tidl_importer.pipeline",
+    "UnsupportedModelError": "tidl_importer.compiler.draft",
+    "check_model": "tidl_importer.api.checking",
+    "compare": "tidl_importer.api.comparing",
+    "evaluate": "tidl_importer.api.evaluating",
+    "import_model": "tidl_importer.compiler.pipeline",
     "load_model": "tidl_importer.api.loading",
-    "simulate": "tidl_importer.simulation",
-    "view_net": "tidl_importer.viewing",
-    "write_demo": "tidl_importer.demo",
-    "write_report": "tidl_importer.report",
+    "simulate": "tidl_importer.api.simulating",
+    "view_net": "tidl_importer.present.net",
+    "write_demo": "tidl_importer.api.demo",
+    "write_report": "tidl_importer.api.reporting",
 }
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from support.caffe_net import small_classifier
 from support.common import snapshot
-from tidl_importer import graphviz, import_model, simulate
+from tidl_importer import import_model, simulate
+from tidl_importer.present import dot as graphviz
 from tidl_proto.outputs import Outputs
 from tidl_proto.traces import find_dumps
 from tidl_sim.ranges import History

@@ -7,8 +7,8 @@ import pytest
 from support.caffe_net import small_classifier
 from support.ti_nets import MODELS
 from tidl_importer import InputError, check_model
-from tidl_importer.target import heaps
-from tidl_importer.target.groups import group_faults
+from tidl_importer.device import heaps
+from tidl_importer.device.groups import group_faults
 from tidl_proto.net import LayerType, read_net
 
 

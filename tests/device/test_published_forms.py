@@ -10,7 +10,7 @@ from support.common import pictures, simulated, sqnr, write_config
 from support.onnx_net import OnnxNet
 from support.ti_nets import MODELS
 from tidl_importer import check_model, import_model
-from tidl_importer.target.cores import usual_kernel
+from tidl_importer.device.cores import usual_kernel
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import LayerType, Layout, read_net
 from tidl_sim.assumptions import assumptions_of

@@ -10,14 +10,14 @@ from support import published
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import Machine
-from tidl_importer.pipeline import prepare_with_samples
+from tidl_importer.compiler.pipeline import prepare_with_samples
+from tidl_importer.config.settings import Settings
+from tidl_importer.config.steps import ALL_STEPS
 from tidl_importer.progress import silent
 from tidl_importer.quantise import accurate
 from tidl_importer.quantise.content import distinct_content
 from tidl_importer.quantise.full_range import Widening
 from tidl_importer.quantise.logits import best_window
-from tidl_importer.quantise.steps import ALL_STEPS
-from tidl_importer.settings import Settings
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
 from tidl_sim.ssd import softmax

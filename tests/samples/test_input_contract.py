@@ -11,10 +11,10 @@ from support.caffe_net import CaffeNet, small_classifier
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import InputError, check_model, import_model
-from tidl_importer.preparation import prepare
+from tidl_importer.compiler.contract.opening import open_samples, sample_entries
+from tidl_importer.compiler.draft import prepare
+from tidl_importer.config.settings import Settings
 from tidl_importer.progress import silent
-from tidl_importer.samples.opening import open_samples, sample_entries
-from tidl_importer.settings import Settings
 from tidl_proto import caffe
 
 MOBILENET = "other/tflite_mobilenet025_128_imagenet"

@@ -9,9 +9,9 @@ from support.caffe_net import small_classifier
 from support.common import pictures, simulated
 from support.onnx_net import OnnxNet
 from tidl_importer import compare, evaluate, import_model
-from tidl_importer.analysis.findings import Fault
-from tidl_importer.analysis.frames import choose_trials
-from tidl_importer.analysis.scores import Boxes, Segments, Values
+from tidl_importer.diagnose.findings import Fault
+from tidl_importer.verify.scores import Boxes, Segments, Values
+from tidl_importer.verify.trials import choose_trials
 
 
 def features():

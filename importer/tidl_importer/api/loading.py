@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl_importer import frontends
+from tidl_importer.config.settings import KEYS, Settings
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Model, tensors_named
 from tidl_importer.frontends.operators.call import CHANNELS_LAST, Value, is_whole
@@ -18,7 +19,6 @@ from tidl_importer.frontends.operators.driver import Dialect, translate
 from tidl_importer.frontends.operators.ends import input_value, output_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.settings import KEYS, Settings
 from tidl_proto.config import Config, Overrides, Setting
 from tidl_proto.errors import InputError, Place
 from tidl_proto.files import read_text

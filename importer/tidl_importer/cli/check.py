@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from tidl_importer.checking import check_model
+from tidl_importer.api.checking import check_model
+from tidl_importer.bundle.manifest import summarised
 from tidl_importer.cli import terminal
 from tidl_importer.cli.layers import print_layers
 from tidl_importer.cli.terminal import say, section
-from tidl_importer.describing import summarised
 
 
 def run(options: Namespace) -> bool:

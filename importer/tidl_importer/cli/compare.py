@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from tidl_importer.analysis.comparison import compare
-from tidl_importer.analysis.findings import Row
+from tidl_importer.api.comparing import compare
 from tidl_importer.cli import terminal
 from tidl_importer.cli.terminal import decibels, say, section
+from tidl_importer.diagnose.findings import Row
 
 _HEADINGS = [
     "#",

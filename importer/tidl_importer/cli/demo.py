@@ -4,9 +4,9 @@ import shlex
 from argparse import Namespace
 from contextlib import chdir
 
+from tidl_importer.api.demo import write_demo
 from tidl_importer.cli import import_
 from tidl_importer.cli.terminal import section
-from tidl_importer.demo import write_demo
 
 
 def run(options: Namespace) -> bool:

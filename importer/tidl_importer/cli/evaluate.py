@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from tidl_importer.analysis.evaluation import evaluate
+from tidl_importer.api.evaluating import evaluate
 from tidl_importer.cli import terminal
 from tidl_importer.cli.terminal import say, section
 from tidl_sim.ranges import History

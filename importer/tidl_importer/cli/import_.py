@@ -3,14 +3,14 @@
 import shlex
 from argparse import Namespace
 
-from tidl_importer.analysis.diagnose_net import diagnose_failures
+from tidl_importer.api.importing import ImportResult
 from tidl_importer.cli import terminal
 from tidl_importer.cli.layers import print_layers
 from tidl_importer.cli.terminal import say, section
-from tidl_importer.pipeline import import_model
-from tidl_importer.preparation import some_of
-from tidl_importer.quantise.steps import DESCRIPTIONS
-from tidl_importer.results import ImportResult
+from tidl_importer.compiler.draft import some_of
+from tidl_importer.compiler.pipeline import import_model
+from tidl_importer.config.steps import DESCRIPTIONS
+from tidl_importer.diagnose.net import diagnose_failures
 
 
 def run(options: Namespace) -> bool:

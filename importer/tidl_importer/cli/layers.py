@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tidl_importer.cli.terminal import decibels, say, shortened, table
-from tidl_importer.viewing import NetView
+from tidl_importer.present.net import NetView
 
 
 def print_layers(view: NetView, errors: Mapping[int, float] | None = None) -> None:

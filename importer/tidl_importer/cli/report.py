@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from tidl_importer.api.reporting import write_report
 from tidl_importer.cli import terminal
-from tidl_importer.report import write_report
 
 
 def run(options: Namespace) -> bool:

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
+from tidl_importer.api.simulating import SimulationResult, simulate
 from tidl_importer.cli import terminal
 from tidl_importer.cli.terminal import say
-from tidl_importer.simulation import SimulationResult, simulate
 from tidl_sim.ssd import DETECTION_FLOATS
 
 _FRAMES_SHOWN = 20

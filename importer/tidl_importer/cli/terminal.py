@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tidl_importer.json_text import to_json_text
+from tidl_importer.present.json_text import to_json_text
 from tidl_importer.progress import Advance
 from tidl_proto.errors import InputError
 

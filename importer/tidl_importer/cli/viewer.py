@@ -6,7 +6,7 @@ from pathlib import Path
 from tidl_importer.cli import terminal
 from tidl_importer.cli.layers import print_layers
 from tidl_importer.cli.terminal import say, section
-from tidl_importer.viewing import view_net
+from tidl_importer.present.net import view_net
 from tidl_proto.net import Descriptor, Net
 
 _INPUT_COLUMNS = 8
@@ -16,7 +16,7 @@ def run(options: Namespace) -> bool:
     view = view_net(options.net, options.params)
     written: list[Path] = []
     if options.dot:
-        from tidl_importer.graphviz import write_graph
+        from tidl_importer.present.dot import write_graph
 
         written, failures = write_graph(view, Path(options.dot), view.files)
         for failure in failures:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_importer.passes.rearrange import is_flatten, joined_parts
-from tidl_importer.target import device
 from tidl_proto.net import MAX_LAYER_INPUTS
 from tidl_sim.fixed import Array
 
@@ -52,9 +52,9 @@ def double_single_channel(node: Node, uses: Uses) -> Node | None:
     return node.becomes(replace(op, weights=_pad_axis(op.weights, 1, 2)), source)
 
 
-@rule(f"InnerProduct input padded with zeros to a multiple of {device.DENSE_ALIGNMENT}")
+@rule(f"InnerProduct input padded with zeros to a multiple of {sizes.DENSE_ALIGNMENT}")
 def align_dense_input(node: Node, uses: Uses) -> Node | None:
-    if not isinstance(op := node.op, ops.Dense) or op.inputs % device.DENSE_ALIGNMENT == 0:
+    if not isinstance(op := node.op, ops.Dense) or op.inputs % sizes.DENSE_ALIGNMENT == 0:
         return None
     joined = isinstance(node.input.op, ops.Concat)
     parts = joined_parts(node.input)
@@ -70,12 +70,12 @@ def align_dense_input(node: Node, uses: Uses) -> Node | None:
 
 
 def _aligned(flat: Node, owner: Node, uses: Uses) -> Node | None:
-    if flat.size % device.DENSE_ALIGNMENT == 0:
+    if flat.size % sizes.DENSE_ALIGNMENT == 0:
         return flat
     shared = uses.all(flat, lambda user: isinstance(user.op, ops.Dense))
     source = flat.input if is_flatten(flat) else flat
     area = source.size // source.channels
-    step = device.DENSE_ALIGNMENT // math.gcd(area, device.DENSE_ALIGNMENT)
+    step = sizes.DENSE_ALIGNMENT // math.gcd(area, sizes.DENSE_ALIGNMENT)
     channels = -(-source.channels // step) * step
     if source is flat:
         if isinstance(flat.op, ops.Dense):  # if others read it too, it is computed twice
@@ -138,14 +138,14 @@ def split_outputs(node: Node, uses: Uses) -> Node | None:
         return None
     if op.groups == 1:
         dense = isinstance(op, ops.Dense)
-        limit = device.MAX_DENSE_NODES if dense else device.MAX_CHANNELS
+        limit = sizes.MAX_DENSE_NODES if dense else sizes.MAX_CHANNELS
         if op.outputs <= limit:
             return None
-        parts = _parts(op.outputs, limit, device.DENSE_ALIGNMENT)
+        parts = _parts(op.outputs, limit, sizes.DENSE_ALIGNMENT)
         pieces = [node.derive(f"out{p.start}", op.keeping(p), node.input) for p in parts]
         return node.becomes(ops.Concat(), *pieces)
     ins, outs = op.inputs // op.groups, op.outputs // op.groups
-    limit = max(min(device.MAX_GROUPS, device.MAX_CHANNELS // max(ins, outs)), 1)
+    limit = max(min(sizes.MAX_GROUPS, sizes.MAX_CHANNELS // max(ins, outs)), 1)
     if op.groups <= limit:
         return None
     groups = _parts(op.groups, limit)
@@ -164,20 +164,20 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Conv | ops.Dense) or op.groups > 1:
         return None
     if isinstance(op, ops.Conv):
-        if op.inputs <= device.MAX_CHANNELS or op.pool:
+        if op.inputs <= sizes.MAX_CHANNELS or op.pool:
             return None
         sources = _slices(
-            node.input, _parts(op.inputs, device.MAX_CHANNELS, device.DENSE_ALIGNMENT), uses
+            node.input, _parts(op.inputs, sizes.MAX_CHANNELS, sizes.DENSE_ALIGNMENT), uses
         )
-    elif op.inputs <= device.MAX_DENSE_NODES:
+    elif op.inputs <= sizes.MAX_DENSE_NODES:
         return None
     elif isinstance(node.input.op, ops.Concat):
         sources = list(node.input.inputs)
     elif is_flatten(node.input) and (source := node.input.input).channels > 1:
         area = source.size // source.channels
-        step = device.DENSE_ALIGNMENT // math.gcd(area, device.DENSE_ALIGNMENT)
-        parts = _parts(source.channels, device.MAX_DENSE_NODES // area, step)
-        if area * step > device.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
+        step = sizes.DENSE_ALIGNMENT // math.gcd(area, sizes.DENSE_ALIGNMENT)
+        parts = _parts(source.channels, sizes.MAX_DENSE_NODES // area, step)
+        if area * step > sizes.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
             return None
         sources = [
             x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, uses)
@@ -207,11 +207,11 @@ def partial_slice_as_selection(node: Node, uses: Uses) -> Node | None:
         return None
     source = node.input
     siblings = [x for x in uses.of(source) if x and isinstance(x.op, ops.Slice) and not x.op.axis]
-    if is_partition(siblings) or (len(node.shape) == 3 and source.channels > device.MAX_CHANNELS):
+    if is_partition(siblings) or (len(node.shape) == 3 and source.channels > sizes.MAX_CHANNELS):
         return None
     if isinstance(source.op, ops.Conv | ops.Dense) and source.op.groups == 1:
         return node.becomes(source.op.keeping(slice(op.start, op.stop)), *source.inputs)
-    if source.channels > device.MAX_DENSE_NODES:
+    if source.channels > sizes.MAX_DENSE_NODES:
         return None
     pick = ops.Conv.selecting(np.arange(op.start, op.stop), source.channels)
     return node.becomes(pick if len(node.shape) == 3 else ops.Dense(pick.weights), source)

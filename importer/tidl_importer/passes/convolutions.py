@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.target import device
 from tidl_sim.convolution import undilated
 from tidl_sim.windows import Pair, Window, pair
 
@@ -21,17 +21,17 @@ _CROP_STEP = 3
 def window_fits(op: ops.Conv) -> bool:
     window = op.window
     return (
-        window.stride in device.CONV_STRIDES
-        and window.dilation[0] == window.dilation[1] in device.DILATIONS
-        and max(window.span) <= device.MAX_SPAN
+        window.stride in sizes.CONV_STRIDES
+        and window.dilation[0] == window.dilation[1] in sizes.DILATIONS
+        and max(window.span) <= sizes.MAX_SPAN
         and (op.centred or window.before == window.after)
-        and 0 <= min(window.before) <= max(window.before) <= device.MAX_PAD
+        and 0 <= min(window.before) <= max(window.before) <= sizes.MAX_PAD
     )
 
 
 @rule("stride above 2 finished by a pooling layer that picks every n-th value")
 def split_stride(node: Node, uses: Uses) -> Node | None:
-    if not isinstance(op := node.op, ops.Conv) or op.window.stride in device.CONV_STRIDES:
+    if not isinstance(op := node.op, ops.Conv) or op.window.stride in sizes.CONV_STRIDES:
         return None
     base = 1 if any(stride % 2 for stride in op.window.stride) else 2
     dense = replace(op, window=replace(op.window, stride=(base, base)))
@@ -44,8 +44,8 @@ def write_out_dilation(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Conv) or op.window.dilation == (1, 1):
         return None
     window = op.window
-    regular = window.dilation[0] == window.dilation[1] in device.DILATIONS
-    if regular and square_form(op, node.input.shape, range(1, device.MAX_SPAN + 1)):
+    regular = window.dilation[0] == window.dilation[1] in sizes.DILATIONS
+    if regular and square_form(op, node.input.shape, range(1, sizes.MAX_SPAN + 1)):
         return None
     if max(window.span) > MAX_SPLIT_SPAN:
         return None
@@ -74,7 +74,7 @@ def even_out_padding(node: Node, uses: Uses) -> Node | None:
         return None
     op = node.op
     assert isinstance(op, ops.Conv)
-    lengths = range(1, device.MAX_SPAN + 1)
+    lengths = range(1, sizes.MAX_SPAN + 1)
     kernels = [(9, 9), (8, 8), *sorted(product(lengths, lengths), key=max)]
     form = next(filter(None, (_form(op, node.input.shape, kernel) for kernel in kernels)), None)
     return node.becomes(form, node.input) if form and form.window != op.window else None
@@ -90,12 +90,12 @@ def split_wide_kernel(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Conv) or op.window.dilation != (1, 1):
         return None
     window = op.window
-    if not device.MAX_SPAN < max(window.kernel) <= MAX_SPLIT_SPAN:
+    if not sizes.MAX_SPAN < max(window.kernel) <= MAX_SPLIT_SPAN:
         return None
-    shift = np.clip(np.subtract(window.kernel, device.MAX_KERNEL), 0, device.MAX_PAD)
+    shift = np.clip(np.subtract(window.kernel, sizes.MAX_KERNEL), 0, sizes.MAX_PAD)
     kernel = pair(window.kernel - shift)
     offsets = list(product({0, int(shift[0])}, {0, int(shift[1])}))
-    if op.inputs * len(offsets) > 4 * device.MAX_CHANNELS:
+    if op.inputs * len(offsets) > 4 * sizes.MAX_CHANNELS:
         return None
     copies = np.zeros((op.inputs, len(offsets), *(shift + 1)), np.float32)
     parts = np.zeros((*op.weights.shape[:2], len(offsets), *kernel), np.float32)
@@ -126,7 +126,7 @@ def peel_padding(node: Node, uses: Uses) -> Node | None:
         return None
     window = op.window
     pads = np.array([window.before, window.after])
-    kept = pair(pads.min(axis=0).clip(0, min(device.MAX_PAD, (min(window.span) - 1) // 2)))
+    kept = pair(pads.min(axis=0).clip(0, min(sizes.MAX_PAD, (min(window.span) - 1) // 2)))
     inner = replace(op, window=replace(window, before=kept, after=kept))
     if not window_fits(inner):
         return None
@@ -142,7 +142,7 @@ def pad_as_convolution(node: Node, uses: Uses) -> Node | None:
     if np.abs(pads).max() > MAX_PAD_CHAIN * _CROP_STEP:
         return None
     while True:
-        step = pads.clip(-_CROP_STEP, device.MAX_PAD)
+        step = pads.clip(-_CROP_STEP, sizes.MAX_PAD)
         pads = pads - step
         copy = ops.Conv.copying(node.channels, *map(pair, step))
         if not pads.any():
@@ -152,7 +152,7 @@ def pad_as_convolution(node: Node, uses: Uses) -> Node | None:
 
 def _needs_shaping(node: Node) -> bool:
     op = node.op
-    if not isinstance(op, ops.Conv) or op.window.stride not in device.CONV_STRIDES:
+    if not isinstance(op, ops.Conv) or op.window.stride not in sizes.CONV_STRIDES:
         return False
     return not window_fits(op) or op.window.kernel[0] != op.window.kernel[1]
 

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_importer.passes.rearrange import is_flatten
-from tidl_importer.target import device
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
-MAX_EDGE_CHANNELS = device.MAX_CHANNELS // 4
+MAX_EDGE_CHANNELS = sizes.MAX_CHANNELS // 4
 _MAX_EDGE_STEPS = 3
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tidl_importer.device import sizes as device
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph
 from tidl_importer.ir.rewrite import Rewrite, Rule, rewrite
@@ -19,7 +20,6 @@ from tidl_importer.passes import (
     simplify,
     upsampling,
 )
-from tidl_importer.target import device
 from tidl_proto.net import MAX_RECORDS, Layout
 
 

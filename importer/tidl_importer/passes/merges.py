@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_importer.passes.rearrange import is_flatten
-from tidl_importer.target import device
 from tidl_proto.net import MAX_LAYER_INPUTS
 
 
@@ -55,7 +55,7 @@ def flat_prelu_as_dense(node: Node, uses: Uses) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Affine) or len(node.shape) != 1 or op.slopes is None:
         return None
-    if node.size > device.MAX_DENSE_NODES:
+    if node.size > sizes.MAX_DENSE_NODES:
         return None
     first, source = ops.Dense.of(np.diag(op.scale), op.biases), node.input
     if isinstance(source.op, ops.Dense) and source.op.activation is ops.Activation.NONE:
@@ -70,7 +70,7 @@ def flat_affine_as_dense(node: Node, uses: Uses) -> Node | None:
     op = node.op
     if not isinstance(op, ops.Affine) or len(node.shape) != 1 or op.slopes is not None:
         return None
-    if node.size > device.MAX_DENSE_NODES:
+    if node.size > sizes.MAX_DENSE_NODES:
         return None
     dense = ops.Dense.of(np.diag(op.scale), op.biases)
     return node.becomes(replace(dense, activation=op.activation), node.input)

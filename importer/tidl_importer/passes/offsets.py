@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_importer.passes.convolutions import window_fits
-from tidl_importer.target import device
 from tidl_sim.windows import Window
 
 
@@ -74,7 +74,7 @@ def _centred(node: Node) -> Node | None:
         return None
     window, size = op.window, node.input.shape[1:]
     length = max(window.kernel) // 2 * 2 + 1
-    if not 1 < length <= device.MAX_KERNEL:
+    if not 1 < length <= sizes.MAX_KERNEL:
         return None
     same = replace(window, kernel=(length, length)).same(size)
     leading = np.subtract(same.before, window.before)

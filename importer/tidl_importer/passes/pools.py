@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.target import device
 from tidl_sim.windows import Window, pair
 
 HALVING = Window((2, 2), (2, 2))
@@ -18,7 +18,7 @@ def halve_first(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Pool):
         return None
     window, size = op.window, node.input.shape[1:]
-    if max(window.stride) <= 2 and max(window.kernel) <= device.MAX_KERNEL:
+    if max(window.stride) <= 2 and max(window.kernel) <= sizes.MAX_KERNEL:
         return None
     whole = max(window.giving(size, node.shape[1:]).after) <= 0 and not any(window.before)
     if not whole or any(n % 2 for n in window.kernel + window.stride):
@@ -32,7 +32,7 @@ def halve_first(node: Node, uses: Uses) -> Node | None:
 def split_pool_stride(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Pool) or op.average:
         return None
-    if max(op.window.stride) <= device.MAX_POOL_STRIDE:
+    if max(op.window.stride) <= sizes.MAX_POOL_STRIDE:
         return None
     first = pair([next((f for f in (2, 3) if s % f == 0), 1) for s in op.window.stride])
     if first == (1, 1):
@@ -49,10 +49,10 @@ def split_wide_max(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.Pool) or op.average:
         return None
     window, size = op.window, node.input.shape[1:]
-    if max(window.kernel) <= device.MAX_SPAN and max(window.before) <= device.MAX_PAD:
+    if max(window.kernel) <= sizes.MAX_SPAN and max(window.before) <= sizes.MAX_PAD:
         return None
     window = window.giving(size, node.shape[1:])
-    reach = np.minimum(np.subtract(window.kernel, 1), device.MAX_PAD)
+    reach = np.minimum(np.subtract(window.kernel, 1), sizes.MAX_PAD)
     before, after = (np.clip(pads, 0, reach) for pads in (window.before, window.after))
     first = Window(pair(reach + 1), before=pair(before), after=pair(after))
     rest = replace(
@@ -84,7 +84,7 @@ def shrink_global_pool(node: Node, uses: Uses) -> Node | None:
     if not isinstance(op := node.op, ops.GlobalPool):
         return None
     size = node.input.shape[1:]
-    if size[0] * size[1] <= device.MAX_GLOBAL_POOL_AREA:
+    if size[0] * size[1] <= sizes.MAX_GLOBAL_POOL_AREA:
         return None
     half = pair([-(-n // 2) for n in size])
     window = HALVING.giving(size, half)

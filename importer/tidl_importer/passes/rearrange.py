@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.target import device
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
@@ -80,7 +80,7 @@ def shuffle_as_convolution(node: Node, uses: Uses) -> Node | None:
     if not rearranges(node) or len(node.shape) != 3:
         return None
     source, index = traced(node)
-    if len(source.shape) != 3 or in_order(index) or node.channels > device.MAX_CHANNELS:
+    if len(source.shape) != 3 or in_order(index) or node.channels > sizes.MAX_CHANNELS:
         return None
     block, left = np.divmod(source.shape[1:], node.shape[1:])
     if left.any():

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.target import device
 from tidl_sim.windows import pair
 
 
@@ -94,7 +94,7 @@ def flatten_softmax(node: Node, uses: Uses) -> Node | None:
 def argmax_over_channels(node: Node, uses: Uses) -> Node | None:
     if not isinstance(node.op, ops.ArgMax) or node.size != 1:
         return None
-    if node.input.shape[1:] == (1, 1) or node.input.size > device.MAX_ARGMAX_CHANNELS:
+    if node.input.shape[1:] == (1, 1) or node.input.size > sizes.MAX_ARGMAX_CHANNELS:
         return None
     column = node.derive("column", ops.Reshape((node.input.size, 1, 1)), node.input)
     return node.derive("reshape", ops.Reshape(node.shape), node.becomes(ops.ArgMax(), column))
@@ -109,7 +109,7 @@ def whole_map_pool_as_global(node: Node, uses: Uses) -> Node | None:
         return None
     if op.average and tuple(int(factor[0]) for factor in op.divisors(size)) != size:
         return None
-    if not op.average and max(window.kernel) <= device.MAX_SPAN:
+    if not op.average and max(window.kernel) <= sizes.MAX_SPAN:
         return None
     return node.becomes(ops.GlobalPool(op.average), node.input)
 

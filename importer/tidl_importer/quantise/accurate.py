@@ -5,6 +5,8 @@ from math import ceil
 
 import numpy as np
 
+from tidl_importer.config.steps import Step, Steps
+from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.content import Content, distinct_content
@@ -13,9 +15,7 @@ from tidl_importer.quantise.mixing import choose_mixings, mixed
 from tidl_importer.quantise.plan import Plan, Planner
 from tidl_importer.quantise.sensitivity import Sensitivity, sensitivity
 from tidl_importer.quantise.statistics import FrameReader, Statistics, observe
-from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import real_ends
-from tidl_importer.target.lowering import Lowered
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax

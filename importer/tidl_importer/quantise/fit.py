@@ -8,6 +8,8 @@ from math import ceil
 
 import numpy as np
 
+from tidl_importer.config.steps import Step, Steps
+from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
@@ -17,9 +19,7 @@ from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.layer import LayerFit, fit_layer
 from tidl_importer.quantise.plan import Plan, Target
 from tidl_importer.quantise.statistics import FrameReader, Statistics
-from tidl_importer.quantise.steps import Step, Steps
 from tidl_importer.quantise.ties import is_head
-from tidl_importer.target.lowering import Lowered
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import InputError
 from tidl_proto.net import Net, Record

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.config.steps import Step, Steps
 from tidl_importer.quantise.refit import refitted
 from tidl_importer.quantise.rows import Samples, mean_row, scatter, thinned
-from tidl_importer.quantise.steps import Step, Steps
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 

@@ -1,1 +1,0 @@
-"""Comparing the binaries with the float model and with a board, and explaining the result."""

@@ -1,0 +1,117 @@
+"""Scoring the float model and the binaries on a data set."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tidl_importer.api.subject import open_subject
+from tidl_importer.progress import Advance, Progress, silent
+from tidl_importer.samples.labels import read_labels, with_folder_labels
+from tidl_importer.samples.listing import list_samples
+from tidl_importer.samples.reading import Batch, Frame, Reader
+from tidl_importer.samples.texture import is_blank
+from tidl_importer.verify.pairing import Pairing
+from tidl_importer.verify.scores import Labels, Score, score_for
+from tidl_importer.verify.verdict import Compared, compare_batch
+from tidl_proto.config import Overrides
+from tidl_proto.errors import InputError
+from tidl_sim.machine import Run
+from tidl_sim.ranges import FROZEN, History
+
+
+@dataclass
+class Evaluation:
+    net: str
+    frames: int
+    scores: list[Score]
+    history: History
+    cores: int
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "net": self.net,
+            "frames": self.frames,
+            "history": [self.history.early, self.history.late, self.history.margin],
+            "cores": self.cores,
+            "outputs": {score.name: score.figures() for score in self.scores},
+            "notes": self.notes,
+        }
+
+
+def evaluate(
+    config: Path | str,
+    data: Path | str,
+    labels: Path | str | None = None,
+    overrides: Overrides | None = None,
+    history: History = FROZEN,
+    cores: int = 1,
+    progress: Progress = silent,
+) -> Evaluation:
+    """`data` is anything that `sampleInData` takes. Frames go to the `cores` in turn."""
+    data = Path(data)
+    notes: list[str] = []
+    entries = list_samples(data, notes=notes)
+    known = None if labels is None else read_labels(Path(labels))
+    with open_subject(config, overrides, progress, as_asked=True) as subject:
+        pairing, notes = subject.pairing, subject.notes + notes
+    reader = Reader(pairing.prepared.contracts, len(known) if known else None)
+    total = reader.count(entries)
+    if known is not None and total not in (None, len(known)):
+        raise InputError(
+            labels,
+            f"holds {len(known):,} labels for {total:,} frames",
+            "give one for each frame, and no other column",
+        )
+    outputs = pairing.prepared.legal.outputs
+    scores = [score_for(output, varied=total != 1) for output in outputs]
+    classes = [out.node.size for out in outputs if out.node.size == out.node.channels > 1]
+    if known is None and classes:
+        entries = with_folder_labels(data, entries, max(classes), notes)
+    frames = _labelled(
+        reader.frames(entries), known, max(classes, default=0), labels or data, notes
+    )
+    with progress("Evaluating", total) as advance:
+        batches = reader.batches(frames, pairing.machine.batch_size)
+        count = score_batches(pairing, scores, batches, history, cores, advance)
+    return Evaluation(
+        str(pairing.machine.name), count, scores, history, cores, notes + reader.notes
+    )
+
+
+def score_batches(
+    pairing: Pairing,
+    scores: list[Score],
+    batches: Iterable[Batch],
+    history: History,
+    cores: int,
+    advance: Advance,
+) -> int:
+    def compare(batch: Batch, run: Run) -> tuple[Compared, Labels]:
+        return compare_batch(pairing, batch, run.tensors), batch.labels
+
+    frames, machine = 0, pairing.machine
+    for compared, labels in machine.map(compare, batches, pairing.device_inputs, history, cores):
+        for score, (own, truth) in zip(scores, compared.outputs, strict=True):
+            score.add(own, truth, labels)
+        frames += len(labels)
+        advance(len(labels))
+    return frames
+
+
+def _labelled(
+    frames: Iterable[Frame], labels: list[int] | None, classes: int, where: object, notes: list[str]
+) -> Iterator[Frame]:
+    count = blank = unlabelled = 0
+    for index, frame in enumerate(frames):
+        label = frame.label if labels is None else labels[index]
+        if label is not None and classes and not 0 <= label < classes:
+            cause = f"gives frame {index + 1} the label {label}, and the net has {classes} classes"
+            raise InputError(where, cause, f"number the classes from 0 to {classes - 1}")
+        count, unlabelled = count + 1, unlabelled + (label is None)
+        blank += all(map(is_blank, frame.planes))
+        yield frame._replace(label=label)
+    notes += [f"{blank:,} of the frames are blank"] * bool(blank)
+    if 0 < unlabelled < count:
+        notes.append(f"{unlabelled:,} of the frames have no label, and do not count for accuracy")

@@ -1,0 +1,1 @@
+"""The files that an import leaves: making, writing and loading them."""

@@ -1,0 +1,1 @@
+"""Settling what the model is fed, from the config, the model and the samples."""

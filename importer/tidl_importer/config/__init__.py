@@ -1,0 +1,1 @@
+"""convert.txt, as typed settings."""

@@ -1,0 +1,227 @@
+"""What the device cannot do. The check, its messages and the docs' table all come from here."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tidl_importer.device import sizes
+from tidl_importer.ir import ops
+from tidl_importer.ir.base import describe
+from tidl_importer.ir.graph import Graph, Node, Source
+from tidl_importer.passes.convolutions import MAX_SPLIT_SPAN, window_fits
+from tidl_importer.passes.upsampling import deconvolution_fits
+from tidl_proto.net import MAX_BUFFERS, MAX_LAYER_INPUTS, MAX_RECORDS
+
+MANUAL = "TI's SDK 6.3 manual"
+HEADER = "tidl_create_params.h"
+TVM = "TI's TVM bridge"
+NETS = "TI's published nets"
+ON_HOST = "end the net before it and compute it on the host"
+
+
+@dataclass(frozen=True)
+class Limit:
+    """`found` describes a node of `kind` that breaks the limit, and is falsy for the rest."""
+
+    kind: Any
+    rule: str
+    source: str
+    found: Callable[[Node, Any], object]
+    hint: str
+
+
+class Violation(NamedTuple):
+    source: Source
+    found: str
+    rule: str
+    hint: str
+
+    def __str__(self) -> str:
+        return f"{self.source} {self.found}\n  rule: {self.rule}\n  hint: {self.hint}"
+
+    def to_json(self) -> dict[str, object]:
+        words = {"found": self.found, "rule": self.rule, "hint": self.hint}
+        return self.source.place._asdict() | {"layer": self.source.layer} | words
+
+
+def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> str:
+    w = op.window
+    if w.kernel == (1, 1) and max(w.stride) > 1:  # all that a rewrite left of the layer
+        return f"has stride {describe(w.stride)}"
+    return (
+        f"has a {describe(w.kernel)} kernel, stride {describe(w.stride)},"
+        f" dilation {describe(w.dilation)} and padding {describe(w.before)}"
+    )
+
+
+def _pool_fits(op: ops.Pool) -> bool:
+    w = op.window
+    small = max(w.kernel) <= sizes.MAX_SPAN and max(w.before) <= sizes.MAX_PAD
+    return small and min(w.before) >= 0 and max(w.stride) <= sizes.MAX_POOL_STRIDE
+
+
+def _dense_fits(op: ops.Dense) -> bool:
+    return op.inputs <= sizes.MAX_DENSE_INPUTS_TVM and op.inputs % sizes.DENSE_ALIGNMENT == 0
+
+
+LAYER_LIMITS = (
+    Limit(
+        ops.HostOnly,
+        "every layer is one that the device has, or can be rewritten exactly as such",
+        MANUAL,
+        lambda _, op: op.what and not op.fault and f"is {op.what}, which the device lacks",
+        f"{ON_HOST}, or train the model without it",
+    ),
+    Limit(
+        ops.Conv,
+        f"a convolution has stride 1 or 2, dilation 1, 2 or 4, a window up to {sizes.MAX_SPAN}"
+        f" wide and padding up to {sizes.MAX_PAD}; windows up to {MAX_SPLIT_SPAN} are split",
+        f"{MANUAL}, {TVM}",
+        lambda _, op: not window_fits(op) and _window(op),
+        "train the model with a smaller kernel or dilation",
+    ),
+    Limit(
+        ops.Conv,
+        f"one group of a convolution has at most {sizes.MAX_CHANNELS:,} channels; more are split",
+        f"{NETS} (the manual says 1,024)",
+        lambda _, op: (
+            max(op.inputs, op.outputs) > sizes.MAX_CHANNELS
+            and f"has {op.inputs} inputs and {op.outputs} outputs"
+        ),
+        "train the model with fewer channels",
+    ),
+    Limit(
+        ops.Deconv | ops.Resize,
+        "upsampling is by 2, 4, 8 or another power of two, the same along both axes",
+        f"{MANUAL}, {NETS}",
+        lambda node, op: (
+            not (isinstance(op, ops.Deconv) and deconvolution_fits(op))
+            and f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}"
+        ),
+        f"choose an input size for which the factor is a power of two, or {ON_HOST}",
+    ),
+    Limit(
+        ops.Pool,
+        f"a pooling stride is a product of twos and threes, and its padding 0 to {sizes.MAX_PAD}",
+        f"{MANUAL}, {TVM}",
+        lambda _, op: not _pool_fits(op) and _window(op),
+        "train the model with strides of 1, 2 or 4",
+    ),
+    Limit(
+        ops.Dense,
+        f"an InnerProduct's inputs are a multiple of {sizes.DENSE_ALIGNMENT}, and at most"
+        f" {sizes.MAX_DENSE_INPUTS_TVM:,}; over {sizes.MAX_DENSE_NODES:,} are split if they can"
+        " be",
+        f"{MANUAL}, {TVM}",
+        lambda _, op: not _dense_fits(op) and f"has {op.inputs:,} inputs",
+        f"pool before it, or {ON_HOST}",
+    ),
+    Limit(
+        ops.Eltwise,
+        "no product of two tensors: the device gives it a wrong Q",
+        NETS,
+        lambda _, op: op.combine is ops.Combine.PRODUCT and "multiplies two tensors",
+        f"{ON_HOST}, or train the model without it",
+    ),
+    Limit(
+        ops.Softmax,
+        "a softmax takes one flat vector",
+        MANUAL,
+        lambda node, _: len(node.shape) > 1 and f"works along one axis of {describe(node.shape)}",
+        ON_HOST,
+    ),
+    Limit(
+        ops.ArgMax,
+        f"ArgMax works across at most {sizes.MAX_ARGMAX_CHANNELS} channels",
+        MANUAL,
+        lambda node, op: (
+            (op.axis or len(node.shape) != 3 or node.input.channels > sizes.MAX_ARGMAX_CHANNELS)
+            and f"works along axis {op.axis + 1} of {describe(node.input.shape)}"
+        ),
+        ON_HOST,
+    ),
+    Limit(
+        ops.Concat | ops.Slice | ops.Affine,
+        "Concat, Slice, scales and shifts work along the channels of a map or a flat vector",
+        MANUAL,
+        lambda node, op: (
+            (
+                len(node.shape) not in (1, 3)
+                or getattr(op, "axis", 0)
+                or (not isinstance(op, ops.Concat) and len(node.shape) == 1)
+            )
+            and f"works along axis {getattr(op, 'axis', 0) + 1} of {describe(node.input.shape)}"
+        ),
+        ON_HOST,
+    ),
+    Limit(
+        ops.Reshape | ops.Transpose | ops.Pad,
+        "values are rearranged only by flattening, shuffling channels, depth-to-space,"
+        " space-to-depth and SSD's heads",
+        MANUAL,
+        lambda node, op: (
+            not (isinstance(op, ops.Reshape) and len(node.shape) == 1)
+            and f"rearranges {describe(node.input.shape)} as {describe(node.shape)}"
+        ),
+        ON_HOST,
+    ),
+    Limit(
+        ops.Detection,
+        "DetectionOutput takes SSD's own heads (Permute, Flatten, Concat, Softmax), and priors"
+        " that are not clipped",
+        f"{MANUAL}, {NETS}",
+        lambda _, op: (
+            ("has clipped priors" if op.decoder.clip_priors else "")
+            or (not op.planar and "has inputs of another form")
+        ),
+        ON_HOST,
+    ),
+    Limit(
+        ops.Op,
+        "SoftMax, ArgMax and DetectionOutput are last: no file shows what Q they pass on",
+        NETS,
+        lambda node, op: (
+            not isinstance(op, ops.HostOnly)
+            and any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
+            and "follows a softmax, an ArgMax or a DetectionOutput"
+        ),
+        ON_HOST,
+    ),
+)
+
+NET_SIZE = f"a net has at most {MAX_RECORDS} records and {MAX_BUFFERS} tensors"
+NET_ENDS = f"a net has at most {MAX_LAYER_INPUTS} inputs and {MAX_LAYER_INPUTS} outputs"
+NET_LIMITS = ((NET_SIZE, HEADER), (NET_ENDS, HEADER))
+READABLE = "every parameter of a layer is honoured or refused, never ignored"
+
+
+def violations(graph: Graph) -> list[Violation]:
+    """Every limit that a legalised graph breaks, each once for a layer."""
+    found = [*_of_layers(graph), *_of_net(graph)]
+    return list({(violation.source, violation.rule): violation for violation in found}.values())
+
+
+def _of_layers(graph: Graph) -> Iterator[Violation]:
+    for node in graph.nodes:
+        if isinstance(node.op, ops.HostOnly) and (fault := node.op.fault):
+            yield Violation(node.sources[0], fault.cause, READABLE, fault.hint or ON_HOST)
+        for limit in LAYER_LIMITS:
+            if isinstance(node.op, limit.kind) and (found := limit.found(node, node.op)):
+                yield Violation(node.sources[0], str(found), limit.rule, limit.hint)
+
+
+def _of_net(graph: Graph) -> Iterator[Violation]:
+    hint = "end the net earlier and import the rest as a second net"
+    later_slices = sum(isinstance(n.op, ops.Slice) and n.op.start > 0 for n in graph.nodes)
+    records = len(graph.nodes) - later_slices + len(graph.outputs)
+    if records > MAX_RECORDS or len(graph.nodes) > MAX_BUFFERS:
+        first = graph.nodes[min(MAX_RECORDS - MAX_LAYER_INPUTS, len(graph.nodes) - 1)]
+        yield Violation(
+            first.sources[0], f"is where the net's {records} records run out", NET_SIZE, hint
+        )
+    for ends in (graph.inputs, [output.node for output in graph.outputs]):
+        if len(ends) > MAX_LAYER_INPUTS:
+            found = f"is one of {len(ends)} inputs or outputs"
+            yield Violation(
+                ends[-1].sources[0], found, NET_ENDS, "keep fewer with outDataNamesList"
+            )

@@ -1,0 +1,1 @@
+"""Results as sections, and those as text, a page or a graph."""

@@ -1,0 +1,1 @@
+"""The binaries on the simulator, against the float model."""

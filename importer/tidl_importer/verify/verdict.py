@@ -1,0 +1,207 @@
+"""The simulator against the float model: each output's score, and each layer's error."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Node, ancestors
+from tidl_importer.ir.weighted import per_channel
+from tidl_importer.progress import Progress
+from tidl_importer.quantise.statistics import is_rounded
+from tidl_importer.quantise.ties import is_head
+from tidl_importer.samples.reading import Batch
+from tidl_importer.samples.store import FrameStore
+from tidl_importer.verify.difference import Difference, Usage
+from tidl_importer.verify.pairing import Link, Pairing
+from tidl_importer.verify.scores import FAILING_DB, Failure, Score, score_for
+from tidl_importer.verify.trials import Trial, choose_trials, trial_batches
+from tidl_sim.fixed import Array, Tensor
+from tidl_sim.machine import Run
+
+# Every layer is compared on as many frames as make this many values, which takes a second or two.
+_LAYER_VALUES = 100 << 20
+_MOST_FRAMES = 256
+# A vector gives one answer a frame, so it needs more frames than a map does.
+_LEAST_FRAMES_FOR_VECTORS, _LEAST_FRAMES_FOR_MAPS = 64, 16
+# Fewer samples than this do not show how much an output varies.
+_VARIED_SAMPLES = 8
+# A layer is a cause if the error that it adds is over about a sixth of its signal.
+_CAUSE_DB = 15.0
+
+
+@dataclass
+class LayerError:
+    link: Link
+    # Against the float model; and against this layer in float, given the device's own inputs.
+    accumulated: Difference = field(default_factory=Difference)
+    alone: Difference = field(default_factory=Difference)
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.accumulated.count)
+
+
+class Compared(NamedTuple):
+    """The results for one batch, which any thread may work out."""
+
+    # For each output, what the application receives and the float model's values.
+    outputs: list[tuple[Array, Array]]
+    layers: list[LayerError]
+
+
+@dataclass
+class Measurement:
+    pairing: Pairing
+    layers: dict[Node, LayerError]
+    # For each output: on every frame, and on those alone that no layer was fitted on.
+    scores: list[Score]
+    unseen_scores: list[Score]
+
+    @classmethod
+    def empty(cls, pairing: Pairing, varied: bool = False) -> "Measurement":
+        layers = {node: LayerError(link) for node, link in pairing.links.items()}
+        outputs = pairing.prepared.legal.outputs
+        scores, unseen = ([score_for(output, varied) for output in outputs] for _ in range(2))
+        return cls(pairing, layers, scores, unseen)
+
+    def add(self, compared: Compared, unseen: Sequence[bool]) -> None:
+        rows = np.flatnonzero(unseen)
+        for index, (own, truth) in enumerate(compared.outputs):
+            self.scores[index].add(own, truth, [])
+            if rows.size:
+                self.unseen_scores[index].add(own[rows], truth[rows], [])
+        for found in compared.layers:
+            layer = self.layers[found.link.node]
+            layer.accumulated.add(found.accumulated)
+            layer.alone.add(found.alone)
+            layer.usage.merge(found.usage)
+
+    @property
+    def frames(self) -> int:
+        return self.scores[0].frames
+
+    @property
+    def unseen_frames(self) -> int:
+        return self.unseen_scores[0].frames
+
+    def describe_frames(self) -> str:
+        return (
+            f"{self.frames:,} frames, {self.unseen_frames:,} of them not fitted on (other samples,"
+            " or shifted and mirrored ones)"
+        )
+
+    @property
+    def failures(self) -> list[Failure]:
+        found = []
+        outputs = self.pairing.prepared.legal.outputs
+        for output, score, unseen in zip(outputs, self.scores, self.unseen_scores, strict=True):
+            own = score.failures() or self._failures_before(output.node, output.name)
+            if not own and unseen.frames:
+                own = [f._replace(cause=f"{f.cause}, on new frames") for f in unseen.failures()]
+            found += own
+        return found
+
+    @property
+    def matches(self) -> bool:
+        return not self.failures
+
+    @property
+    def cause(self) -> LayerError | None:
+        """The first layer that adds a gross error of its own on the way to a failing output."""
+        failing = {failure.output for failure in self.failures if not failure.remedy}
+        outputs = self.pairing.prepared.legal.outputs
+        before = set(ancestors(output.node for output in outputs if output.name in failing))
+        for node, layer in self.layers.items():
+            gross = layer.alone.reference_energy and layer.alone.sqnr < _CAUSE_DB
+            if node in before and is_rounded(node) and gross:
+                return layer
+        return None
+
+    def _failures_before(self, node: Node, name: str) -> list[Failure]:
+        """The frames may show no box or rare class, so what those come from is judged too."""
+        if not isinstance(node.op, ops.Detection | ops.ArgMax):
+            return []
+        sqnr = min(self.layers[source].accumulated.varying_sqnr for source in node.inputs)
+        if sqnr >= FAILING_DB:
+            return []
+        return [Failure(name, f"is made from values only {sqnr:.1f} dB above their error")]
+
+
+def measure(
+    pairing: Pairing,
+    samples: FrameStore,
+    fitted: Collection[int],
+    progress: Progress,
+    detailed: bool = False,
+) -> Measurement:
+    """`detailed` adds the error that each layer makes by itself."""
+    graph = pairing.prepared.legal
+    affordable = max(_LAYER_VALUES // sum(node.size for node in graph.nodes), 4)
+    vectors = any(node.size == node.channels for node in graph.output_nodes)
+    least = _LEAST_FRAMES_FOR_VECTORS if vectors else _LEAST_FRAMES_FOR_MAPS
+    wanted = max(min(2 * affordable, 2 * len(samples), _MOST_FRAMES), least)
+    trials = choose_trials(len(samples), wanted, fitted)
+    for_layers = set(trials[:affordable])
+
+    def compare(job: tuple[Sequence[Trial], Batch], run: Run) -> tuple[Compared, list[bool]]:
+        own, batch = job
+        layers = list(pairing.links.values()) if own[0] in for_layers else []
+        unseen = [trial.unseen for trial in own]
+        return compare_batch(pairing, batch, run.tensors, layers, detailed), unseen
+
+    result = Measurement.empty(pairing, varied=len(samples) >= _VARIED_SAMPLES)
+    jobs = trial_batches(samples, trials, pairing.machine.batch_size)
+    with progress("Comparing with the float model", len(trials)) as advance:
+        for compared, unseen in pairing.machine.map(
+            compare, jobs, lambda job: pairing.device_inputs(job[1])
+        ):
+            result.add(compared, unseen)
+            advance(len(unseen))
+    return result
+
+
+def compare_batch(
+    pairing: Pairing,
+    batch: Batch,
+    tensors: Mapping[int, Tensor],
+    layers: Sequence[Link] = (),
+    detailed: bool = False,
+) -> Compared:
+    """Every output, and these layers, of one batch's tensors."""
+    graph = pairing.prepared.legal
+    layers = [link for link in layers if not isinstance(link.node.op, ops.Detection | ops.ArgMax)]
+    wanted = {link.node for link in layers if link.node.equals or link.node.inputs}
+    floats = pairing.references(batch, wanted | graph.output_nodes)
+    decoded: dict[Node, Array] = {}
+    errors = []
+    for link in layers:
+        node, tensor, error = link.node, tensors[link.tensor.data_id], LayerError(link)
+        values, q = link.decode(tensors), int(tensor.q[0])
+        if detailed:
+            decoded[node] = values
+            if node.inputs and all(source in decoded for source in node.inputs):
+                own = node.op.run(*(decoded[source] for source in node.inputs))
+                error.alone = Difference.of(*link.comparable(values, own, q))
+        if node in floats:
+            step = _step(link, values, floats[node], q) if detailed else None
+            error.accumulated = Difference.of(*link.comparable(values, floats[node], q), step)
+        if not is_head(node):
+            error.usage.add(tensor.data, link.encoding.floored)
+        errors.append(error)
+    received = [pairing.links[output.node].decode(tensors) for output in graph.outputs]
+    outputs = [
+        (values, floats[output.node].reshape(values.shape))
+        for output, values in zip(graph.outputs, received, strict=True)
+    ]
+    return Compared(outputs, errors)
+
+
+def _step(link: Link, values: Array, reference: Array, q: int) -> Array:
+    step = link.encoding.model_step(q).astype(np.float32)
+    if values.shape == reference.shape:
+        return per_channel(step, values)
+    return step.repeat(link.node.size // len(step))[: reference[0].size]
