@@ -64,8 +64,8 @@ class Case:
         else:
             self.config = published.config_for(testdata, source, samples)
         self.ours = self.imported("ours")
-        prepared = self.ours.prepared
-        (self.contract,), self.graph = prepared.contracts, onnx_peer.folded(prepared.original)
+        job = self.ours.draft.job
+        (self.contract,), self.graph = job.contracts, onnx_peer.folded(job.graph)
         self.samples, _ = self._read(samples)
         pixels, known = self._read(test_set)
         order = np.random.default_rng(0).permutation(len(pixels))
@@ -103,8 +103,8 @@ class Case:
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def simulated(self, result, pixels, history=FROZEN):
-        pairing = result.measurement.pairing
-        (source,), (contract,) = result.prepared.legal.inputs, result.prepared.contracts
+        pairing = result.verdict.pairing
+        (source,), (contract,) = result.draft.graph.inputs, result.draft.job.contracts
         results = result.machine.map(
             lambda _, run: [pairing.links[end].decode(run.tensors) for end in pairing.ends],
             in_batches(pixels, result.machine.long_batch_size),

@@ -97,7 +97,7 @@ def rows(testdata, models):
     config = write_config(inputNetFile="float.onnx", sampleInData=samples, **TIMM)
     (contract,) = import_model(
         config, {"numSampleInData": 1, "quantMethod": "ti"}
-    ).prepared.contracts
+    ).draft.job.contracts
     reader = Reader([contract])
     (batch,) = reader.batches(reader.frames(list_samples(samples)), SAMPLES)
     start = time.perf_counter()

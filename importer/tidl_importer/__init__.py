@@ -1,19 +1,20 @@
 """Import trained networks into TIDL 1.x binaries, and check them. See docs/python.md."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tidl_importer.lazy import loader
 
 if TYPE_CHECKING:
     from tidl_importer.api.checking import check_model
     from tidl_importer.api.comparing import compare
     from tidl_importer.api.demo import write_demo
     from tidl_importer.api.evaluating import evaluate
+    from tidl_importer.api.importing import import_model
     from tidl_importer.api.loading import load_model
     from tidl_importer.api.reporting import write_report
     from tidl_importer.api.simulating import simulate
+    from tidl_importer.api.viewing import view_net
     from tidl_importer.compiler.draft import UnsupportedModelError
-    from tidl_importer.compiler.pipeline import import_model
-    from tidl_importer.present.net import view_net
     from tidl_proto.errors import InputError
     from tidl_sim.machine import Machine
     from tidl_sim.ranges import History
@@ -24,7 +25,6 @@ __all__ = [
     "write_report",
 ]  # fmt: skip
 
-# Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
     "History": "tidl_sim.ranges",
     "InputError": "tidl_proto.errors",
@@ -33,16 +33,13 @@ _HOMES = {
     "check_model": "tidl_importer.api.checking",
     "compare": "tidl_importer.api.comparing",
     "evaluate": "tidl_importer.api.evaluating",
-    "import_model": "tidl_importer.compiler.pipeline",
+    "import_model": "tidl_importer.api.importing",
     "load_model": "tidl_importer.api.loading",
     "simulate": "tidl_importer.api.simulating",
-    "view_net": "tidl_importer.present.net",
+    "view_net": "tidl_importer.api.viewing",
     "write_demo": "tidl_importer.api.demo",
     "write_report": "tidl_importer.api.reporting",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = loader(_HOMES)

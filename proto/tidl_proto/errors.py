@@ -36,3 +36,10 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 def excerpt(text: str, length: int = 60) -> str:
     """The user's text, quoted and cut short enough for a message."""
     return repr(text if len(text) <= length else text[:length] + "...")
+
+
+def some_of(names: list[str], shown: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    if len(names) <= shown + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:shown])} and {len(names) - shown} more"

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -11,7 +11,7 @@ from tidl_proto.errors import InputError, Place
 from tidl_proto.files import MAX_LIST_BYTES, read_text
 
 FORMAT = "tidl-import"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass
@@ -76,6 +76,9 @@ class LayerInfo:
     name: str
     model_layers: list[str]
     tensors: list[TensorInfo]
+    # The rewrites that shaped it, and the subjects of the assumed rules that it rests on.
+    rewrites: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -85,13 +88,15 @@ class Manifest:
     net_sha256: str
     params_sha256: str
     params_file: str
-    # The model's files, and the keys that decide the binaries, as "key = value".
+    # The model's files, the samples' bytes, and the keys that decide the binaries.
     model_sha256: str
-    settings: list[str]
+    samples_sha256: str
+    settings: dict[str, str]
     inputs: list[InputInfo]
     outputs: list[OutputInfo]
     layers: list[LayerInfo]
     mixings: list[MixingInfo]
+    # For people to read. The layers hold the first and the last for programs.
     rewrites: list[str]
     left_for_host: list[str]
     assumptions: list[str]
@@ -129,7 +134,11 @@ def read_manifest(net: Path) -> Manifest | None:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise damaged_manifest(path, f'its "format" is not "{FORMAT}"')
     if content.get("version") == 1:
-        content |= {"version": VERSION, "mixings": []}
+        content |= {"version": 2, "mixings": []}
+    if content.get("version") == 2:
+        lines = _checked(list[str], content.get("settings"), '"settings"', path)
+        settings = {key: value for key, _, value in (line.partition(" = ") for line in lines)}
+        content |= {"version": 3, "settings": settings, "samples_sha256": ""}
     if content.get("version") != VERSION:
         cause = f"is not of a format version that this release reads (1 to {VERSION})"
         raise InputError(path, cause, "upgrade this tool, or import the model again")
@@ -149,7 +158,7 @@ def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
         fields = [
             f
             for f in dataclasses.fields(kind)
-            if f.name in value or f.default is dataclasses.MISSING
+            if f.name in value or f.default is f.default_factory  # neither is set
         ]
         return kind(
             **{f.name: _checked(f.type, value.get(f.name), f'"{f.name}"', path) for f in fields}
@@ -157,6 +166,8 @@ def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
     if get_origin(kind) is list and isinstance(value, list):
         (inner,) = get_args(kind)
         return [_checked(inner, item, name, path) for item in value]
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {key: _checked(get_args(kind)[1], item, name, path) for key, item in value.items()}
     if type(value) is kind and kind is not float and (kind is not int or abs(value) < 2**31):
         return value
     raise damaged_manifest(path, f"{name} is missing or of the wrong type")

@@ -102,6 +102,10 @@ class Descriptor(NamedTuple):
     def range(self) -> tuple[int, int]:
         return self.min_value, self.max_value
 
+    @property
+    def type_name(self) -> str:
+        return "int8" if self.signed else "uint8"
+
     def with_range(self, low: int, high: int) -> "Descriptor":
         return self._replace(min_value=int(low), max_value=int(high))
 

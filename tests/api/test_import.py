@@ -14,7 +14,7 @@ import pytest
 from support.caffe_net import CaffeNet, small_classifier
 from support.common import pictures, simulated, snapshot, sqnr
 from tidl_importer import InputError, Machine, import_model
-from tidl_importer.compiler import pipeline
+from tidl_importer.compiler import binaries as second_half
 from tidl_proto import caffe
 from tidl_proto.caffe import Transform
 from tidl_proto.net import read_net
@@ -353,7 +353,7 @@ def test_groups_and_kernels_index_the_final_records(tidl):
     ]
     assert [r.parameters.kernel_type for r in records if r.type.name == "Convolution"] == [0, 1, 0]
     assert tidl("import", config, "--set", "layersGroupId=0 1 2 1 2 1 2 1 2").status == 2
-    assert {r.group for r in import_model(config).quantised.net.records[1:-1]} == {1}
+    assert {r.group for r in import_model(config).binaries.quantised.net.records[1:-1]} == {1}
 
 
 def test_auto_gives_the_dsp_a_classifier_s_tail(testdata, tidl):
@@ -400,13 +400,13 @@ def test_the_inference_config_keeps_to_tidl_api_s_strict_syntax():
 def test_garbage_exits_1_names_the_layer_and_leaves_earlier_files(tidl, monkeypatch):
     config = small_classifier().config()
     import_model(config)
-    before, encode = snapshot(), pipeline.encode_params
+    before, encode = snapshot(), second_half.encode_params
 
     def scrambled(params, net):
         params[2].weights = params[2].weights[::-1]
         return encode(params, net)
 
-    monkeypatch.setattr(pipeline, "encode_params", scrambled)
+    monkeypatch.setattr(second_half, "encode_params", scrambled)
     ran = tidl("import", config)
     assert ran.status == 1
     assert 'The first bad layer is "conv2"' in ran.out

@@ -13,7 +13,7 @@ from tidl_proto.net import LayerType, read_net
 
 
 def checked(model, **keys):
-    return check_model(model, keys).view.net
+    return check_model(model, keys).draft.lowered.net
 
 
 def pipeline_runs(net, groups):

@@ -65,7 +65,7 @@ def test_a_net_that_is_short_of_records_keeps_its_mixed_sums():
     for _ in range(100):
         shortcut = model.add("ReLU")
         model.add("Eltwise", bottom=[shortcut, model.conv(8, 8, 1)])
-    net = check_model(model.save()[0]).view.net
+    net = check_model(model.save()[0]).draft.lowered.net
     assert "EltWise of a signed and an unsigned input" in subjects(net)
 
 
@@ -80,7 +80,7 @@ def test_windows_groups_and_biases_take_ti_s_forms():
     model.conv(32, 32, 1, groups=32)
     model.dense(32 * 36, 8)
     imported(model)
-    assert subjects(check_model("net.prototxt").view.net) == []
+    assert subjects(check_model("net.prototxt").draft.lowered.net) == []
 
 
 def test_a_copying_convolution_has_a_bias():
@@ -160,7 +160,7 @@ def test_the_dense_kernel_only_where_ti_uses_it(shape, outputs, kernel):
     model = CaffeNet(shape)
     model.conv(shape[0], outputs, more="pad: 1")
     prototxt, weights = model.save()
-    net = check_model(prototxt, {"inputParamsFile": weights}).view.net
+    net = check_model(prototxt, {"inputParamsFile": weights}).draft.lowered.net
     assert of_type(net, LayerType.Convolution)[0].parameters.kernel_type == kernel
 
 

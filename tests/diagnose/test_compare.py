@@ -59,11 +59,17 @@ def test_a_sound_import_has_no_finding(config, tidl):
     assert compare(config, board_run(pictures(1, SHAPE, seed=7), "unseen")).ok
 
 
-def test_version_1_of_the_json_still_opens(config):
+@pytest.mark.parametrize("version", [1, 2])
+def test_earlier_versions_of_the_json_still_open(config, version):
     path, before = Path("net.tidl.json"), compare(config).to_json()
     content = json.loads(path.read_text())
-    assert content.pop("mixings") == []
-    path.write_text(json.dumps(content | {"version": 1}))
+    del content["samples_sha256"], content["inputs"][0]["pixel_max"]
+    for layer in content["layers"]:
+        del layer["rewrites"], layer["assumptions"]
+    content["settings"] = [f"{key} = {value}" for key, value in content["settings"].items()]
+    if version == 1:
+        assert content.pop("mixings") == []
+    path.write_text(json.dumps(content | {"version": version}))
     assert compare(config).to_json() == before
     assert evaluate(config, "samples.y").to_json()["frames"] > 0
 
@@ -71,7 +77,7 @@ def test_version_1_of_the_json_still_opens(config):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3}, "upgrade this tool"),
+        ({"version": 4}, "upgrade this tool"),
         ({"mixings": [{"data_ids": [1], "matrix": [[1.0]]}]}, "matrix of the wrong size"),
     ],
 )

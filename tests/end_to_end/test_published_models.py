@@ -132,8 +132,8 @@ def test_model_imports_whole_or_where_the_tool_says_to_cut(testdata, tidl, name)
         refusal = tidl("import", config)
         assert refusal.status == 2
         assert "rule:" in refusal.err
-        assert bool(checked.prepared.cut) == (MODELS[name][0] == CUT)
-        if not checked.prepared.cut:
+        assert bool(checked.refusal.cut) == (MODELS[name][0] == CUT)
+        if not checked.refusal.cut:
             return
         config.write_text(config.read_text() + refusal.err.splitlines()[-1])
     result = import_model(config)

@@ -212,12 +212,12 @@ def check_import(net, independent, seed):
     result = import_model(net.config(frames=48))
     frames = pictures(4, net.shape, seed=1000 + seed)
     truth = independent(frames / 255)
-    assert_close(result.prepared.original.run(frames / 255)[0], truth)
+    assert_close(result.draft.job.graph.run(frames / 255)[0], truth)
     assert result.ok
     if result.inexact or not truth.any():
         return
-    assert_close(result.prepared.legal.run(frames)[0], truth)
-    (output,) = result.prepared.legal.outputs
+    assert_close(result.draft.graph.run(frames)[0], truth)
+    (output,) = result.draft.graph.outputs
     values = simulated(frames)[0].reshape(len(frames), *output.node.shape)
     for op in output.view:
         values = op.run(values)

@@ -67,7 +67,7 @@ def test_ti_s_prototxts_give_the_records_and_shapes_of_ti_s_nets(testdata, name)
     _, height, width = theirs.inputs[0].shape
     ours = check_model(
         testdata / f"ti/source/{name}.prototxt", {"inHeight": height, "inWidth": width}
-    ).view.net
+    ).draft.lowered.net
 
     def outline(net):
         position = {

@@ -18,7 +18,7 @@ def results(graph, *inputs):
 
 
 def refusal(path):
-    return "\n".join(map(str, check_model(path).prepared.violations))
+    return "\n".join(map(str, check_model(path).refusal.violations))
 
 
 def parsed(text):
@@ -219,7 +219,7 @@ def test_prior_boxes_that_nothing_reads_are_an_output():
     sizes = "min_size: 4 flip: true clip: false variance: 0.1"
     net.add("PriorBox", f"prior_box_param {{ {sizes} }}", bottom=["map", "data"], name="priors")
     assert_close(results(net.graph(), frames)["priors"], net.opencv(frames))
-    assert check_model("net.prototxt").prepared.cut.names[0] == "loc"
+    assert check_model("net.prototxt").refusal.cut.names[0] == "loc"
 
 
 def test_outputs_that_only_repeat_another_tensor_are_kept():
@@ -261,6 +261,6 @@ def test_the_net_can_be_cut_at_each_name_in_the_table():
     path, _ = net.save()
     ends = {
         name: [output.name for output in load_model(path).cut([name], path).outputs]
-        for name in check_model(path).prepared.names
+        for name in check_model(path).draft.lowered.names
     }
     assert (ends["conv"], ends["halves"]) == (["conv"], ["a", "b"])

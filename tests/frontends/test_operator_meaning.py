@@ -60,7 +60,7 @@ def assert_runs_as(path, inputs, outputs, tolerance=1e-4):
 
 
 def refusals(path):
-    return " ".join(violation.found for violation in check_model(path).prepared.violations)
+    return " ".join(violation.found for violation in check_model(path).refusal.violations)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_constant_output_is_given_by_run_and_refused_by_check():
     onnx.save(model, "net.onnx")
     assert_runs_as("net.onnx", *by_onnx_runtime("net.onnx"))
     assert "is a constant" in refusals("net.onnx")
-    assert check_model("net.onnx").prepared.cut.names == [first]
+    assert check_model("net.onnx").refusal.cut.names == [first]
 
 
 @pytest.mark.parametrize(
@@ -308,9 +308,9 @@ def test_an_option_newer_than_the_installed_schema_refuses_its_layer(monkeypatch
 def test_a_range_that_the_samples_never_reach_costs_no_record():
     net = OnnxNet()
     net.conv(3, 4)
-    plain = len(import_model(net.config()).quantised.net.records)
+    plain = len(import_model(net.config()).binaries.quantised.net.records)
     quantised(net, 0.05, np.uint8(128))
-    assert len(import_model(net.config()).quantised.net.records) == plain
+    assert len(import_model(net.config()).binaries.quantised.net.records) == plain
 
 
 def test_a_huge_flat_input_is_refused_for_its_reshape(misread):

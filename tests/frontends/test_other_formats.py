@@ -245,7 +245,7 @@ def test_tensorflow_operators_match_opencv():
 def test_pooling_across_batch_or_channels_is_refused_by_name(window, across):
     net = TensorFlowNet((4, 4, 4))
     name = net.add("MaxPool", ksize=window, strides=window, padding="VALID")
-    (violation,) = check_model(net.save()).prepared.violations
+    (violation,) = check_model(net.save()).refusal.violations
     assert (violation.source.layer, across in violation.found) == (name, True)
 
 
@@ -262,7 +262,7 @@ def test_tensorflow_input_has_ti_s_default_q_and_a_size_from_the_config(tidl):
     )
     assert "set inHeight and inWidth" in tidl("import", config).err
     result = import_model(config, {"inHeight": 5, "inWidth": 6})
-    (tensor,) = result.quantised.net.inputs
+    (tensor,) = result.binaries.quantised.net.inputs
     assert (result.ok, tensor.shape, tensor.signed, tensor.q) == (True, (3, 5, 6), 1, 32640)
     assert "transpose [1, 2, 0] to 5x6x2" in result.manifest.outputs[0].description
 
@@ -397,7 +397,7 @@ def test_onnx_cycles_duplicates_and_unknown_attributes():
         load_model(net.save())
     net = OnnxNet()
     net.add("Relu", threshold=1.0)
-    assert "attribute threshold" in check_model(net.save()).prepared.violations[0].found
+    assert "attribute threshold" in check_model(net.save()).refusal.violations[0].found
 
 
 @pytest.mark.parametrize("package", ["onnx", "tflite"])

@@ -284,7 +284,7 @@ def test_crop_is_never_emitted():
         bottom=[net.conv(3, 4, 1), net.conv(3, 4, 7, bottom="data")],
     )
     assert LayerType.Crop not in {
-        record.type for record in import_model(net.config()).quantised.net.records
+        record.type for record in import_model(net.config()).binaries.quantised.net.records
     }
 
 

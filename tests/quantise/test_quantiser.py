@@ -147,7 +147,7 @@ def test_mixing(seed):
 def test_mixed_tensors_decode_to_the_model_s_values_as_the_manual_says():
     net, frames = bottleneck(), pictures(4, (3, 12, 12), seed=99)
     config = net.config(frames=32)
-    assert min(x.accumulated.sqnr for x in import_model(config).measurement.layers.values()) > 25
+    assert min(x.accumulated.sqnr for x in import_model(config).verdict.layers.values()) > 25
     assert compare(config).findings == []
     manifest = json.loads(Path("net.tidl.json").read_text())
     (tensor,) = next(layer["tensors"] for layer in manifest["layers"] if layer["name"] == "sum")
@@ -209,7 +209,7 @@ def test_a_step_that_hurts_on_held_out_frames_is_skipped(monkeypatch):
     monkeypatch.setattr(
         plan, "equalise", lambda _, floors, *__: np.r_[1, np.geomspace(1, 300, len(floors) - 1)]
     )
-    assert import_model(net.config(frames=64)).quantised.skipped == [Step.EQUALISE]
+    assert import_model(net.config(frames=64)).binaries.quantised.skipped == [Step.EQUALISE]
     assert quality(net) > 35
 
 
@@ -227,7 +227,7 @@ def test_ours_beats_ti_s_method_when_the_board_moves_its_ranges():
 def test_zero_weights_stay_zero():
     net, first, *_ = two_layers()
     first[np.random.default_rng(0).random(first.shape) < 0.7] = 0
-    quantised = import_model(net.config(frames=64)).quantised
+    quantised = import_model(net.config(frames=64)).binaries.quantised
     p, stored = quantised.net.records[1].parameters, quantised.params[1].weights
     assert (stored[first.ravel() == 0] == p.zero_weight).all()
     assert p.kernel_type == 0
@@ -295,12 +295,12 @@ def test_frames_that_leave_a_layer_at_zero_do_not_set_its_range_by_ti_s_method()
     config, frames, nets = net.config(quantMethod="ti"), pictures(8, net.shape), []
     for samples in (frames, np.concatenate([frames, 0 * frames])):
         samples.tofile("own.y")
-        nets.append(import_model(config, {"sampleInData": "own.y"}).quantised.net)
+        nets.append(import_model(config, {"sampleInData": "own.y"}).binaries.quantised.net)
     assert nets[0].records[1].outputs[0].range == nets[1].records[1].outputs[0].range
 
 
 def test_gradients_agree_with_finite_differences():
-    legal = import_model(small_classifier().config(outDataNamesList="logits")).prepared.legal
+    legal = import_model(small_classifier().config(outDataNamesList="logits")).draft.graph
     frames, first = [pictures(1, (3, 12, 12)).astype(np.float32)], legal.nodes[1]
     signs = np.random.default_rng(0).integers(0, 2, (1, 5)) * 2 - 1
 

@@ -10,7 +10,8 @@ from support import published
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import Machine
-from tidl_importer.compiler.pipeline import prepare_with_samples
+from tidl_importer.compiler.draft import make_draft
+from tidl_importer.compiler.job import read_job
 from tidl_importer.config.settings import Settings
 from tidl_importer.config.steps import ALL_STEPS
 from tidl_importer.progress import silent
@@ -26,7 +27,7 @@ MOBILENET = "other/tflite_mobilenet025_128_imagenet"
 
 
 def prepared(config):
-    return prepare_with_samples(Settings.read(config, None), silent)[0]
+    return make_draft(read_job(Settings.read(config, None), silent), None)
 
 
 def reader(frames):
@@ -57,9 +58,9 @@ class MobileNet:
         files = sorted((testdata / "data/imagenet").glob("*.jpg"))[::12]
         samples = published.write_list("samples.txt", files[:1])
         model = prepared(published.config_for(testdata, MOBILENET, samples))
-        photos = np.array([model.contracts[0].planes_of(cv2.imread(str(x))) for x in files])
+        photos = np.array([model.job.contracts[0].planes_of(cv2.imread(str(x))) for x in files])
         self.lowered, self.photos, self.unseen = model.lowered, photos[:20], photos[20:]
-        self.truth = model.original.run(model.contracts[0].exact(self.unseen, False))[0]
+        self.truth = model.job.graph.run(model.job.contracts[0].exact(self.unseen, False))[0]
         self.alone = self.error(self.photos[:1])
 
     def error(self, frames):

@@ -11,8 +11,7 @@ from support.caffe_net import CaffeNet, small_classifier
 from support.common import pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import InputError, check_model, import_model
-from tidl_importer.compiler.contract.opening import open_samples, sample_entries
-from tidl_importer.compiler.draft import prepare
+from tidl_importer.compiler.job import read_job
 from tidl_importer.config.settings import Settings
 from tidl_importer.progress import silent
 from tidl_proto import caffe
@@ -24,11 +23,9 @@ SHAPE = (3, 12, 12)
 
 def opened(config, **keys):
     """The contract and the warnings, without the cost of quantising."""
-    settings = Settings.read(config, keys)
-    entries = sample_entries(settings.config)
-    prepared = prepare(settings, entries)
-    with open_samples(settings, prepared.model, entries, prepared.contracts, silent) as samples:
-        return prepared.contracts[0], prepared.warnings + samples.warnings
+    job = read_job(Settings.read(config, keys), silent)
+    with job.open_samples(silent) as samples:
+        return job.contracts[0], job.warnings + samples.warnings
 
 
 def as_pictures(frames):

@@ -10,7 +10,7 @@ from support.common import pictures, simulated
 from support.onnx_net import OnnxNet
 from tidl_importer import compare, evaluate, import_model
 from tidl_importer.diagnose.findings import Fault
-from tidl_importer.verify.scores import Boxes, Segments, Values
+from tidl_importer.verify.scores import Detections, Segments, Values
 from tidl_importer.verify.trials import choose_trials
 
 
@@ -62,7 +62,7 @@ def test_flips_are_counted_on_the_output_bytes():
     logits = head(net, source, 1, [0] * 3000)
     net.add("Softmax")
     result = import_model(net.config(frames=32))
-    (failure,) = result.measurement.failures
+    (failure,) = result.verdict.failures
     assert failure.remedy.endswith(f"outDataNamesList = {logits}")
     frames = pictures(32, net.shape)
     answers = simulated(frames, result.files["net"], result.files["params"])[0].reshape(32, -1)
@@ -123,7 +123,7 @@ def test_a_class_that_a_segmenter_loses_fails_it():
 def test_missed_boxes_fail_a_detector():
     truth = np.tile([0, 1, 0.9, 0.1, 0.1, 0.5, 0.5], (20, 1, 1))
     for missed, fails in ((2, False), (10, True)):
-        own, score = truth.copy(), Boxes("boxes")
+        own, score = truth.copy(), Detections("boxes")
         own[:missed, :, 0] = -1
         score.add(own, truth, [])
         assert bool(score.failures()) == fails

@@ -1,11 +1,12 @@
-"""Scoring the float model and the binaries on a data set."""
+"""`tidl evaluate`: scoring the float model and the binaries on a data set."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
-from tidl_importer.api.subject import open_subject
+from tidl_importer.bundle.subject import open_subject
+from tidl_importer.present import comparisons
+from tidl_importer.present.sections import Result, Section, listed
 from tidl_importer.progress import Advance, Progress, silent
 from tidl_importer.samples.labels import read_labels, with_folder_labels
 from tidl_importer.samples.listing import list_samples
@@ -20,8 +21,8 @@ from tidl_sim.machine import Run
 from tidl_sim.ranges import FROZEN, History
 
 
-@dataclass
-class Evaluation:
+@dataclass(frozen=True)
+class Evaluation(Result):
     net: str
     frames: int
     scores: list[Score]
@@ -29,15 +30,16 @@ class Evaluation:
     cores: int
     notes: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "net": self.net,
-            "frames": self.frames,
-            "history": [self.history.early, self.history.late, self.history.margin],
-            "cores": self.cores,
-            "outputs": {score.name: score.figures() for score in self.scores},
-            "notes": self.notes,
-        }
+    def sections(self) -> list[Section]:
+        ranges = self.history.describe(self.cores)
+        title = f"{self.net}: {self.frames:,} frame(s) on the simulator, ranges {ranges}"
+        run = {"net": self.net, "frames": self.frames, "cores": self.cores}
+        return [
+            Section(fields=run | {"history": list(astuple(self.history))}),
+            comparisons.scores(title, self.scores, "outputs"),
+            comparisons.accuracy(self.scores),
+            listed("Notes", "notes", self.notes),
+        ]
 
 
 def evaluate(
@@ -56,7 +58,7 @@ def evaluate(
     known = None if labels is None else read_labels(Path(labels))
     with open_subject(config, overrides, progress, as_asked=True) as subject:
         pairing, notes = subject.pairing, subject.notes + notes
-    reader = Reader(pairing.prepared.contracts, len(known) if known else None)
+    reader = Reader(pairing.draft.job.contracts, len(known) if known else None)
     total = reader.count(entries)
     if known is not None and total not in (None, len(known)):
         raise InputError(
@@ -64,7 +66,7 @@ def evaluate(
             f"holds {len(known):,} labels for {total:,} frames",
             "give one for each frame, and no other column",
         )
-    outputs = pairing.prepared.legal.outputs
+    outputs = pairing.draft.graph.outputs
     scores = [score_for(output, varied=total != 1) for output in outputs]
     classes = [out.node.size for out in outputs if out.node.size == out.node.channels > 1]
     if known is None and classes:
@@ -92,7 +94,9 @@ def score_batches(
         return compare_batch(pairing, batch, run.tensors), batch.labels
 
     frames, machine = 0, pairing.machine
-    for compared, labels in machine.map(compare, batches, pairing.device_inputs, history, cores):
+    for compared, labels in machine.map(
+        compare, batches, pairing.draft.device_inputs, history, cores
+    ):
         for score, (own, truth) in zip(scores, compared.outputs, strict=True):
             score.add(own, truth, labels)
         frames += len(labels)
@@ -112,6 +116,7 @@ def _labelled(
         count, unlabelled = count + 1, unlabelled + (label is None)
         blank += all(map(is_blank, frame.planes))
         yield frame._replace(label=label)
-    notes += [f"{blank:,} of the frames are blank"] * bool(blank)
+    if blank:
+        notes.append(f"{blank:,} of the frames are blank")
     if 0 < unlabelled < count:
         notes.append(f"{unlabelled:,} of the frames have no label, and do not count for accuracy")

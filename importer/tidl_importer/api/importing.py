@@ -1,87 +1,81 @@
-"""What an import and a check return."""
+"""`tidl import`: from a convert.txt to binaries that have been checked."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from tidl_importer.compiler.draft import Prepared
-from tidl_importer.device import cost
+from tidl_importer.bundle.manifest import make_bundle
+from tidl_importer.bundle.write import Destination, write_bundle
+from tidl_importer.compiler.binaries import Binaries, make_binaries
+from tidl_importer.compiler.draft import Draft, make_draft
+from tidl_importer.compiler.job import read_job
+from tidl_importer.config.settings import Settings
+from tidl_importer.present import imports
 from tidl_importer.present.net import NetView
-from tidl_importer.quantise.fit import Quantised
+from tidl_importer.present.sections import Result, Section, listed
+from tidl_importer.progress import Progress, silent
+from tidl_importer.verify.cautions import cautions, inexact_changes
 from tidl_importer.verify.pairing import Pairing
-from tidl_importer.verify.verdict import Measurement
+from tidl_importer.verify.verdict import Verdict, judge
+from tidl_proto.config import Overrides
 from tidl_proto.manifest import Manifest
-from tidl_proto.params_layout import weight_densities
 
 
-@dataclass
-class ImportResult:
-    quantised: Quantised
-    measurement: Measurement
-    view: NetView
+def import_model(
+    config: Path | str, overrides: Overrides | None = None, progress: Progress = silent
+) -> "ImportResult":
+    """Import as a convert.txt says. Binaries that fail their check go to tempDir/rejected."""
+    settings = Settings.read(config, overrides)
+    destination = Destination.of(settings.config)
+    job = read_job(settings, progress)
+    destination.check(job.files)
+    with job.open_samples(progress) as samples:
+        draft = make_draft(job, samples)
+        binaries = make_binaries(draft, samples, progress)
+        bundle = make_bundle(binaries, samples, destination.binaries)
+        pairing, fitted = Pairing(draft, *bundle), binaries.quantised.fitted
+        verdict = judge(pairing, samples, fitted, progress)
+        if not verdict.ok:
+            verdict = judge(pairing, samples, fitted, progress, detailed=True)
+            destination = destination.rejected()
+        files = write_bundle(destination, binaries, bundle, samples, progress)
+        inexact = inexact_changes(draft, samples)
+    return ImportResult(binaries, bundle.manifest, verdict, len(samples), files, inexact, overrides)
+
+
+@dataclass(frozen=True)
+class ImportResult(Result):
+    binaries: Binaries
+    manifest: Manifest
+    verdict: Verdict
     frames: int
     files: dict[str, Path]
-    inexact: list[str]
-    warnings: list[str]
+    # What the rewrites that are not exact leave of each output, in dB.
+    inexact: dict[str, float]
+    overrides: Overrides | None
 
     @property
     def ok(self) -> bool:
-        """Whether the binaries match the float model."""
-        return self.measurement.matches
+        return self.verdict.ok
 
     @property
-    def prepared(self) -> Prepared:
-        return self.measurement.pairing.prepared
+    def draft(self) -> Draft:
+        return self.binaries.draft
 
     @property
-    def manifest(self) -> Manifest:
-        assert self.measurement.pairing.manifest
-        return self.measurement.pairing.manifest
+    def warnings(self) -> list[str]:
+        return self.draft.warnings + cautions(self.verdict)
 
-    def errors(self) -> dict[int, float]:
-        """Each measured record's SQNR against the float model, in dB."""
-        layers = (x for x in self.measurement.layers.values() if x.is_measured)
-        return {layer.link.index: layer.accumulated.sqnr for layer in layers}
-
-    def to_json(self) -> dict[str, Any]:
-        bad, errors, view = self.measurement.cause, self.errors(), self.view.to_json()
-        for layer in view["layers"]:
-            layer["sqnr_db"] = errors.get(layer["index"])
-        return {
-            "ok": self.ok,
-            "first_bad_layer": bad and bad.link.name,
-            "failures": [failure._asdict() for failure in self.measurement.failures],
-            "files": {role: str(path) for role, path in self.files.items()},
-            "frames": self.frames,
-            "frames_compared": self.measurement.frames,
-            "frames_unseen": self.measurement.unseen_frames,
-            "agreement": {score.name: score.figures() for score in self.measurement.scores},
-            "agreement_unseen": {s.name: s.figures() for s in self.measurement.unseen_scores},
-            "inputs": [asdict(info) for info in self.manifest.inputs],
-            "outputs": [asdict(info) for info in self.manifest.outputs],
-            "rewrites": rewrites_json(self.prepared),
-            "inexact": self.inexact,
-            "left_for_host": self.manifest.left_for_host,
-            "skipped_steps": [step.value for step in self.quantised.skipped],
-            "assumptions": self.manifest.assumptions,
-            "warnings": self.warnings,
-            **{key: view[key] for key in ("layout", "layers", "macs", "estimate")},
-        }
-
-
-def written_view(pairing: Pairing, names: list[str], params: bytes) -> NetView:
-    """Estimated from the stored weights, as the viewer does."""
-    net = pairing.machine.net
-    return NetView(net, names, cost.estimate(net, weight_densities(net, params)), pairing.manifest)
-
-
-def rewrites_json(prepared: Prepared) -> list[dict[str, Any]]:
-    return [
-        {
-            "layer": r.source.layer,
-            "line": r.source.place.line,
-            "rewrite": r.summary,
-            "exact": r.exact,
-        }
-        for r in prepared.rewrites
-    ]
+    def sections(self) -> list[Section]:
+        settings, quantised = self.draft.job.settings, self.binaries.quantised
+        view = NetView.of(quantised.net, self.manifest, self.binaries.params)
+        title = f"{settings.model}, calibrated on {self.frames:,} frame(s)"
+        return [
+            Section(lines=[title], fields={"frames": self.frames}, style="heading"),
+            *view.layer_sections(self.verdict.errors()),
+            imports.rewrites(self.draft.rewrites, self.inexact),
+            imports.skipped_steps(quantised.skipped),
+            *view.contract_sections(),
+            listed("Warnings", "warnings", self.warnings, "warning"),
+            *imports.verdict(self.verdict),
+            *imports.outcome(self.verdict, self.files, settings.config.file, self.overrides),
+        ]

@@ -1,7 +1,6 @@
 """Running the float model on arrays, as the model's own runtime would take and give them."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl_importer import frontends
-from tidl_importer.config.settings import KEYS, Settings
+from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Model, tensors_named
 from tidl_importer.frontends.operators.call import CHANNELS_LAST, Value, is_whole
@@ -19,13 +18,11 @@ from tidl_importer.frontends.operators.driver import Dialect, translate
 from tidl_importer.frontends.operators.ends import input_value, output_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_proto.config import Config, Overrides, Setting
-from tidl_proto.errors import InputError, Place
-from tidl_proto.files import read_text
+from tidl_proto.config import Config, Overrides
+from tidl_proto.errors import InputError
 from tidl_proto.operators import NUMBER_TYPES, OperatorModel
 from tidl_sim.fixed import Array
 
-_CONFIG_LINE = re.compile(r"^[ \t]*inputNetFile[ \t]*=", re.IGNORECASE | re.MULTILINE)
 _CUT_KEY = "outDataNamesList"
 # The graph computes in float32, which holds every integer up to this.
 _LARGEST_WHOLE = 1 << 24
@@ -39,7 +36,7 @@ class FloatModel(ABC):
 
 def load_model(path: Path | str, overrides: Overrides | None = None) -> FloatModel:
     """`path` is a model file, or a convert.txt that names one."""
-    settings = _settings(Path(path), overrides)
+    settings = Settings.of_model_or_config(Path(path), overrides)
     if settings.model_type is not ModelType.CAFFE:
         return _OperatorModel(
             settings, *frontends.read_operators(settings.model, settings.model_type)
@@ -50,15 +47,6 @@ def load_model(path: Path | str, overrides: Overrides | None = None) -> FloatMod
     if any(isinstance(node.op, ops.Weighted) for node in model.graph.nodes):
         settings.config.required_path("inputParamsFile")
     return _CaffeModel(settings, model)
-
-
-def _settings(path: Path, overrides: Overrides | None) -> Settings:
-    is_binary = ModelType.of(path) is not ModelType.CAFFE or path.suffix.lower() == ".caffemodel"
-    typed = any(key.lower() == "modeltype" for key in overrides or {}) and path.suffix != ".txt"
-    if not is_binary and not typed and _CONFIG_LINE.search(read_text(path)):
-        return Settings.read(path, overrides)
-    named = {"inputNetFile": Setting(f'"{path}"', Place(str(path)))}
-    return Settings.of(Config(path, named).override(KEYS, overrides))
 
 
 @dataclass

@@ -1,19 +1,20 @@
-"""Running the two binaries as an inference config says."""
+"""`tidl simulate`: running the two binaries as an inference config says."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tidl_importer.api.simulated_group import chosen_records, inner_batches
-from tidl_importer.bundle.load import load_binaries
-from tidl_importer.bundle.manifest import contract_of, matching_preset
-from tidl_importer.bundle.write import write_board_traces, write_simulator_traces
+from tidl_importer.bundle.inference import matching_preset
+from tidl_importer.bundle.load import contract_of, load_binaries
+from tidl_importer.bundle.traces import write_board_traces, write_simulator_traces
 from tidl_importer.compiler.contract.choice import choose_geometry, read_preset
 from tidl_importer.compiler.contract.opening import are_raw
+from tidl_importer.ir.base import describe
+from tidl_importer.present.sections import Result, Section, listed
 from tidl_importer.progress import Advance, Progress, silent
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.geometry import Geometry
@@ -33,10 +34,13 @@ from tidl_sim.fixed import Array
 from tidl_sim.kernels.heads import Boxes
 from tidl_sim.machine import Inputs, Machine
 from tidl_sim.ranges import BOARD_DEFAULT, History
+from tidl_sim.ssd import DETECTION_FLOATS
+
+_FRAMES_SHOWN = 20
 
 
 @dataclass
-class SimulationResult:
+class SimulationResult(Result):
     config: Path
     history: History
     outputs: list[Descriptor]
@@ -56,21 +60,41 @@ class SimulationResult:
     def ok(self) -> bool:
         return not self.mismatches
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
+    def sections(self) -> list[Section]:
+        outputs = list(zip(self.outputs, self.last_q, strict=True))
+        lines = [f"output {tensor.data_id}: {self._layout(tensor, q)}" for tensor, q in outputs]
+        shown = enumerate(zip(self.classes[:_FRAMES_SHOWN], self.confidences, strict=False))
+        lines += [f"frame {frame}: class {winner} (byte {byte})" for frame, (winner, byte) in shown]
+        if len(self.classes) > _FRAMES_SHOWN:
+            lines.append("... --json lists them all")
+        fields = {
             "config": str(self.config),
             "frames": self.frames,
-            "history": [self.history.early, self.history.late, self.history.margin],
+            "history": list(astuple(self.history)),
             "outputs": [
                 {"data_id": t.data_id, "shape": t.shape, "signed": bool(t.signed), "last_q": q}
-                for t, q in zip(self.outputs, self.last_q, strict=True)
+                for t, q in outputs
             ],
             "classes": self.classes,
             "mismatches": self.mismatches,
-            "files": list(map(str, self.files)),
-            "notes": self.notes,
         }
+        title = f"{self.config}: {self.frames:,} frame(s), ranges {self.history.describe()}"
+        compared = (
+            [] if self.mismatches is None else [f"{self.mismatches:,} byte(s) differ from outData"]
+        )
+        return [
+            Section(title, lines, fields),
+            listed("Notes", "notes", self.notes),
+            listed("Written", "files", self.files),
+            Section(lines=compared, style="good" if self.ok else "bad"),
+        ]
+
+    def _layout(self, tensor: Descriptor, q: int) -> str:
+        if tensor.data_id in self.boxes:
+            return (
+                f"up to {tensor.size // (4 * DETECTION_FLOATS)} boxes of {DETECTION_FLOATS} float32"
+            )
+        return f"{describe(tensor.shape)} {tensor.type_name}, Q {q} on the last frame"
 
 
 def simulate(

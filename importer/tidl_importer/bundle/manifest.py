@@ -1,11 +1,14 @@
-"""The files that go with the two binaries: the JSON and the inference config."""
+"""The JSON beside a net: its names, its contract, and how each tensor is stored."""
 
-import os
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from tidl_importer.compiler.draft import Prepared, some_of
+from tidl_importer.bundle.inference import relative
+from tidl_importer.compiler.binaries import Binaries
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
@@ -14,184 +17,86 @@ from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.fit import Quantised
 from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.geometry import Geometry
-from tidl_importer.samples.presets import PRESETS, TIDL_API_PRESETS
+from tidl_importer.samples.store import FrameStore
 from tidl_proto import manifest as m
-from tidl_proto.errors import InputError
-from tidl_proto.files import read_bytes
-from tidl_proto.inference import encode_config
-from tidl_proto.net import Descriptor
+from tidl_proto.errors import some_of
+from tidl_proto.net import Descriptor, Net
+from tidl_sim.assumptions import assumptions_of
 from tidl_sim.machine import Machine
 
-# Where tidl-api's image code does not do what its preProcType stands for.
-_PRESET_FAULTS = {
-    2: "tidl-api's preProcType 2 corrupts a picture that is already {size}; feed those raw.",
-    4: "tidl-api's preProcType 4 does not resize: it fails unless the picture is {size}.",
-}
+
+class Bundle(NamedTuple):
+    """The machine is loaded from the bytes, so that the bytes are what is checked."""
+
+    machine: Machine
+    manifest: m.Manifest
 
 
-def manifest_of(
-    prepared: Prepared,
-    quantised: Quantised,
-    machine: Machine,
-    binaries: tuple[bytes, bytes],
-    paths: tuple[Path, Path],
-) -> m.Manifest:
-    lowered = prepared.lowered
+def make_bundle(binaries: Binaries, samples: FrameStore, paths: tuple[Path, Path]) -> Bundle:
+    draft, job = binaries.draft, binaries.draft.job
+    machine = Machine.from_bytes(binaries.net, binaries.params, paths)
     blank = [np.zeros((1, *tensor.shape), np.uint8) for tensor in machine.inputs]
     qs = {data_id: int(tensor.q[0]) for data_id, tensor in machine.run(blank).tensors.items()}
-    layers = []
-    for index, name in enumerate(prepared.names):
-        nodes = lowered.nodes_of(index)
-        ids = [lowered.tensor[node].data_id for node in nodes]
-        tensors = [
-            _tensor_info(i, qs[i], quantised.encodings[n]) for i, n in zip(ids, nodes, strict=True)
-        ]
-        sources = dict.fromkeys(source.layer for node in nodes for source in node.sources)
-        layers.append(m.LayerInfo(name, list(sources), tensors))
-    starts = dict(
-        zip(
-            (t.data_id for t in machine.outputs),
-            np.cumsum([0, *(t.size for t in machine.outputs)]).tolist(),
-            strict=False,
-        )
-    )
+    ends = accumulate(tensor.size for tensor in machine.outputs)
+    starts = {t.data_id: end - t.size for t, end in zip(machine.outputs, ends, strict=True)}
     outputs = [
         _output_info(output, tensor, starts[tensor.data_id], qs[tensor.data_id])
-        for output in prepared.legal.outputs
-        for tensor in [lowered.tensor[output.node]]
+        for output in draft.graph.outputs
+        for tensor in [draft.lowered.tensor[output.node]]
     ]
     inputs = [
         _input_info(contract, tensor, m.beside(paths[0], "mean.y").name)
-        for contract, tensor in zip(prepared.contracts, machine.inputs, strict=True)
+        for contract, tensor in zip(job.contracts, machine.inputs, strict=True)
     ]
-    return m.Manifest(
-        m.FORMAT,
-        m.VERSION,
-        m.digest(binaries[0]),
-        m.digest(binaries[1]),
-        relative(paths[1], paths[0]),
-        prepared.model_digest,
-        prepared.settings.deciding(),
-        inputs,
-        sorted(outputs, key=lambda info: info.byte_offset),
-        layers,
-        _mixings(lowered, quantised),
-        summarised(prepared.rewrites),
-        [f"{source.layer} ({source.kind})" for source in prepared.left_for_host],
-        prepared.assumptions_of(quantised.net),
+    manifest = m.Manifest(
+        format=m.FORMAT,
+        version=m.VERSION,
+        net_sha256=m.digest(binaries.net),
+        params_sha256=m.digest(binaries.params),
+        params_file=relative(paths[1], paths[0]),
+        model_sha256=job.model_digest(),
+        samples_sha256=samples.digest(),
+        settings=job.settings.deciding(),
+        inputs=inputs,
+        outputs=sorted(outputs, key=lambda info: info.byte_offset),
+        layers=list(_layer_infos(binaries, qs)),
+        mixings=_mixings(draft.lowered, binaries.quantised),
+        rewrites=summarised(draft.rewrites),
+        left_for_host=[f"{source.layer} ({source.kind})" for source in job.left_for_host],
+        assumptions=described_assumptions(machine.net, draft.lowered.names),
     )
+    return Bundle(machine, manifest)
 
 
-def summarised(rewrites: list[Rewrite]) -> list[str]:
+def described_assumptions(net: Net, names: list[str]) -> list[str]:
+    return [
+        f"{found.subject} ({some_of([names[i] or f'record {i}' for i in records])}): {found.rule}"
+        for found, records in assumptions_of(net).items()
+    ]
+
+
+def _layer_infos(binaries: Binaries, qs: dict[int, int]) -> Iterator[m.LayerInfo]:
+    draft, quantised = binaries.draft, binaries.quantised
+    assumed = assumptions_of(quantised.net)
+    for index, name in enumerate(draft.lowered.names):
+        ids = {node: draft.lowered.tensor[node].data_id for node in draft.lowered.nodes_of(index)}
+        sources = dict.fromkeys(source for node in ids for source in node.sources)
+        yield m.LayerInfo(
+            name,
+            list(dict.fromkeys(source.layer for source in sources)),
+            [_tensor_info(i, qs[i], quantised.encodings[node]) for node, i in ids.items()],
+            [rewrite.summary for rewrite in draft.rewrites if rewrite.source in sources],
+            [found.subject for found, records in assumed.items() if index in records],
+        )
+
+
+def summarised(rewrites: Sequence[Rewrite]) -> list[str]:
     """One line for each kind of rewrite, naming every layer."""
     kinds: dict[str, dict[str, None]] = {}
     for rewrite in rewrites:
         summary = rewrite.summary + ("" if rewrite.exact else " (not exact)")
         kinds.setdefault(summary, {})[rewrite.source.layer] = None
     return [f"{summary}: {some_of(list(layers), 6)}" for summary, layers in kinds.items()]
-
-
-def relative(path: Path, to_file: Path) -> str:
-    return Path(os.path.relpath(os.path.abspath(path), os.path.abspath(to_file.parent))).as_posix()
-
-
-def inference_config(
-    manifest: m.Manifest,
-    contract: Contract,
-    first: Descriptor,
-    net: Path,
-    params: Path,
-    frames: int,
-) -> bytes:
-    comments = ["For tidl-api and `tidl simulate`. Paths start from this file's folder."]
-    for info in manifest.inputs:
-        comments += [f"Input {info.name}", *(f"  {line}" for line in info.description)]
-    comments += [f"Output {info.name}: {info.description}" for info in manifest.outputs]
-    preset = matching_preset(contract)
-    if preset is None:
-        comments.append(
-            "None of tidl-api's preProcTypes prepares images this way; feed raw frames."
-        )
-    elif preset in _PRESET_FAULTS:
-        comments.append(_PRESET_FAULTS[preset].format(size=f"{first.width}x{first.height}"))
-    comments.append(
-        "The three zeros freeze the ranges. tidl-api's default, 20/5/0, loses accuracy."
-    )
-    return encode_config(
-        comments,
-        {
-            "numFrames": frames,
-            **({} if preset is None else {"preProcType": preset}),
-            "inData": m.beside(net, "input.y").name,
-            "outData": m.beside(net, "output.bin").name,
-            "netBinFile": net.name,
-            "paramsBinFile": relative(params, net),
-            "inWidth": first.width,
-            "inHeight": first.height,
-            "inNumChannels": first.channels,
-            "quantHistoryParam1": 0,
-            "quantHistoryParam2": 0,
-            "quantMargin": 0,
-        },
-    )
-
-
-def matching_preset(contract: Contract) -> int | None:
-    def sizes(geometry: Geometry | None) -> object:
-        return geometry and (
-            geometry.resize or contract.shape[1:],
-            geometry.keep_aspect,
-            geometry.fraction,
-        )
-
-    for number in TIDL_API_PRESETS:
-        preset = PRESETS[number]
-        alike = preset.order == contract.order and sizes(preset.geometry) == sizes(
-            contract.geometry
-        )
-        alike &= contract.shape[0] == 3 and contract.signed == bool(preset.mean)
-        if alike and (contract.subtracted == np.reshape(preset.mean or 0, (-1, 1, 1))).all():
-            return number
-    return None
-
-
-def contract_of(info: m.InputInfo, tensor: Descriptor, net: Path) -> Contract:
-    """Enough of an imported contract to turn pictures into bytes."""
-    fits = info.shape[1:] == [tensor.height, tensor.width] and info.shape[0] in (1, tensor.channels)
-    resizes = len(info.resize) in (0, 2) and all(
-        a <= b <= 1 << 15 for a, b in zip(info.shape[1:], info.resize, strict=False)
-    )
-    if (
-        not fits
-        or not resizes
-        or len(info.subtract) not in (1, info.shape[0])
-        or not 0 < info.centre_fraction <= 1
-        or info.pixel_max < 0
-    ):
-        raise m.damaged_manifest(m.beside(net), f'the input "{info.name}" does not fit the net')
-    shape = (info.shape[0], tensor.height, tensor.width)
-    mean = np.reshape(info.subtract, (-1, 1, 1))
-    if info.subtract_file:
-        path = net.parent / Path(info.subtract_file).name
-        mean = np.frombuffer(read_bytes(path), np.uint8)
-        if mean.size != np.prod(shape):
-            raise InputError(
-                path, f"is not a {describe(shape)} mean image", "import the model again"
-            )
-        mean = mean.reshape(shape)
-    resize = (info.resize[0], info.resize[1]) if info.resize else None
-    geometry = Geometry(resize, info.keep_aspect, info.centre_fraction, info.spares_exact_size)
-    return Contract(
-        info.name,
-        shape,
-        bool(tensor.signed),
-        tensor.q,
-        info.colour_order,
-        geometry,
-        mean.astype(np.float64),
-        pixel_max=info.pixel_max,
-    )
 
 
 def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.InputInfo:
@@ -218,11 +123,10 @@ def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.Inp
 
 def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.OutputInfo:
     node, shape = output.node, output.node.shape
-    kind = "int8" if tensor.signed else "uint8"
     layout = (
-        f"{node.size:,} x {kind}"
+        f"{node.size:,} x {tensor.type_name}"
         if node.size == node.channels
-        else f"{describe(shape)} {kind} (channels x height x width)"
+        else f"{describe(shape)} {tensor.type_name} (channels x height x width)"
     )
     meaning = f"value = byte x 255 / {q}"
     if isinstance(node.op, ops.Softmax):

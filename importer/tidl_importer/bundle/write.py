@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.bundle.manifest import inference_config, relative
+from tidl_importer.bundle.inference import inference_config, relative
+from tidl_importer.bundle.manifest import Bundle
+from tidl_importer.bundle.traces import write_simulator_traces
+from tidl_importer.compiler.binaries import Binaries
 from tidl_importer.progress import Progress
 from tidl_importer.samples.store import FrameStore
-from tidl_importer.verify.pairing import Pairing
 from tidl_proto.config import Config
 from tidl_proto.inference import is_portable
 from tidl_proto.manifest import beside, digest
-from tidl_proto.net import Descriptor
 from tidl_proto.outputs import Outputs
-from tidl_proto.traces import DEFAULT_PREFIX, info_text, simulator_trace, trace_stem
-from tidl_sim.machine import Machine, Run
+from tidl_proto.traces import DEFAULT_PREFIX
 from tidl_sim.parallel import in_batches
 
 MAX_EXAMPLE_FRAMES = 16
@@ -76,31 +76,26 @@ def _for_tidl_api(to: Destination) -> tuple[Path, Path]:
     return net, params
 
 
-def write_import(
-    to: Destination,
-    binaries: tuple[bytes, bytes],
-    pairing: Pairing,
-    samples: FrameStore,
-    inputs: list[Path],
-    progress: Progress,
+def write_bundle(
+    to: Destination, binaries: Binaries, bundle: Bundle, samples: FrameStore, progress: Progress
 ) -> dict[str, Path]:
-    machine, contract = pairing.machine, pairing.prepared.contracts[0]
-    assert pairing.manifest
+    """Returns each file by its role."""
+    draft, machine, contract = binaries.draft, bundle.machine, binaries.draft.job.contracts[0]
     mean_file = beside(to.net, "mean.y")
     manifest = replace(
-        pairing.manifest,
+        bundle.manifest,
         params_file=relative(to.params, to.net),
         inputs=[
             replace(i, subtract_file=i.subtract_file and mean_file.name)
-            for i in pairing.manifest.inputs
+            for i in bundle.manifest.inputs
         ],
     )
-    example = pairing.device_inputs(samples.batch(range(min(len(samples), MAX_EXAMPLE_FRAMES))))
+    example = draft.device_inputs(samples.batch(range(min(len(samples), MAX_EXAMPLE_FRAMES))))
     frames = np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in example], axis=1)
     net, params = _for_tidl_api(to)
     files = {
-        "net": (to.net, binaries[0]),
-        "params": (to.params, binaries[1]),
+        "net": (to.net, binaries.net),
+        "params": (to.params, binaries.params),
         "json": (beside(to.net), manifest.encode()),
         "inference_config": (
             beside(to.net, "infer.txt"),
@@ -109,19 +104,22 @@ def write_import(
         "example_input": (beside(net, "input.y"), frames.tobytes()),
     }
     if net != to.net:
-        files["ascii_net"] = net, binaries[0]
+        files["ascii_net"] = net, binaries.net
         files["ascii_json"] = beside(net), manifest.encode()
     if params != to.params:
-        files["ascii_params"] = params, binaries[1]
+        files["ascii_params"] = params, binaries.params
     if any(info.subtract_file for info in manifest.inputs):
         files["mean"] = mean_file, contract.subtracted.clip(0, 255).astype(np.uint8).tobytes()
-    with Outputs(inputs) as outputs, progress("Writing the traces", len(samples)) as advance:
+    with (
+        Outputs(draft.job.files) as outputs,
+        progress("Writing the traces", len(samples)) as advance,
+    ):
         for path, data in files.values():
             outputs.write(path, data)
         folders = (to.traces, to.scratch)
         streams = [outputs.open(folder / "stats_tool_out.bin") for folder in folders]
         batches = map(samples.batch, in_batches(range(len(samples)), machine.long_batch_size))
-        for run in machine.stream(map(pairing.device_inputs, batches)):
+        for run in machine.stream(map(draft.device_inputs, batches)):
             for stream in streams:
                 stream.write(run.output_bytes())
             advance(len(run.outputs[0].q))
@@ -129,38 +127,3 @@ def write_import(
             outputs.supersede(folder, f"{DEFAULT_PREFIX}*.y")
             write_simulator_traces(outputs, f"{folder / DEFAULT_PREFIX}", machine, run)
     return {role: path for role, (path, _) in files.items()} | {"traces": to.traces}
-
-
-def write_simulator_traces(outputs: Outputs, prefix: str, machine: Machine, run: Run) -> None:
-    """The run's last frame, as TI's simulator dumps it."""
-    ranges = []
-    for index, tensor in _traced(machine, run):
-        data = run.tensors[tensor.data_id].data[-1]
-        outputs.write(Path(f"{prefix}{trace_stem(tensor)}.y"), simulator_trace(data))
-        if index in run.steps:
-            ranges.append(_range_used(run, index, tensor.range))
-    outputs.write(Path(f"{prefix}LayersMinMax.bin"), np.array(ranges).astype("<i4").tobytes())
-
-
-def write_board_traces(outputs: Outputs, prefix: str, machine: Machine, run: Run) -> None:
-    """The run's last frame, as tidl-api dumps it."""
-    for index, tensor in _traced(machine, run):
-        result, stem = run.tensors[tensor.data_id], f"{prefix}{trace_stem(tensor)}"
-        outputs.write(Path(f"{stem}.bin"), result.data[-1].tobytes())
-        low, high = _range_used(run, index, tensor.range)
-        outputs.write(Path(f"{stem}.info"), info_text(result.q[-1], low, high))
-
-
-def _traced(machine: Machine, run: Run) -> list[tuple[int, Descriptor]]:
-    """Each tensor that the run read or made, with its record's index."""
-    return [
-        (index, tensor)
-        for index, record in enumerate(machine.net.records)
-        for tensor in record.outputs
-        if tensor.data_id in run.tensors
-    ]
-
-
-def _range_used(run: Run, index: int, stored: tuple[int, int]) -> tuple[int, int]:
-    used = run.steps[index].used if index in run.steps else None
-    return stored if used is None else (int(used[-1, 0]), int(used[-1, 1]))

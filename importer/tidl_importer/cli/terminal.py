@@ -5,9 +5,9 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from tidl_importer.present.json_text import to_json_text
+from tidl_importer.present.sections import Result
 from tidl_importer.progress import Advance
 from tidl_proto.errors import InputError
 
@@ -30,15 +30,27 @@ def say(text: object = "", style: str = "") -> None:
         print(clean(text))
 
 
-def section(title: str, lines: Iterable[object], style: str = "heading") -> None:
-    if lines := list(lines):
-        say(f"\n{title}", style)
-        for line in lines:
-            say("  " + str(line).replace("\n", "\n  "))
+def show(result: Result, as_json: bool) -> None:
+    if as_json:
+        print(to_json_text(result.to_json(), indent=2))
+        return
+    shown = [section for section in result.sections() if section.lines or section.table]
+    for section in shown:
+        if section is not shown[0]:
+            say()
+        if section.table:
+            _table(*section.table)
+        if section.title:
+            say(section.title, section.style or "heading")
+        for line in section.lines:
+            if section.title:
+                say("  " + line.replace("\n", "\n  "))
+            else:
+                say(line, section.style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Headings that start with "<" are aligned left. Columns with nothing in them are left out."""
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns with nothing in them are left out."""
     from rich.cells import cell_len
 
     cells = [[clean(cell).replace("\n", "\\n") for cell in row] for row in rows]
@@ -51,10 +63,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("  ".join(padded).rstrip(), "heading" if line is lines[0] else "")
 
 
-def print_json(value: Any) -> None:
-    print(to_json_text(value, indent=2))
-
-
 def warn(text: str) -> None:
     print(clean(f"warning: {text}"), file=sys.stderr)
 
@@ -62,16 +70,8 @@ def warn(text: str) -> None:
 def fail(error: InputError, as_json: bool, status: int) -> int:
     print(clean(f"error: {error}"), file=sys.stderr)
     if as_json:
-        print_json({"ok": False, "error": error.to_json()})
+        print(to_json_text({"ok": False, "error": error.to_json()}, indent=2))
     return status
-
-
-def decibels(value: float | None) -> str:
-    return "" if value is None else "exact" if value >= 99 else f"{value:.1f}"
-
-
-def shortened(name: str, length: int = 36) -> str:
-    return name if len(name) <= length else f"{name[: length // 2 - 1]}..{name[-length // 2 + 1 :]}"
 
 
 @contextmanager

@@ -56,11 +56,6 @@ def advise_cut(
     return None
 
 
-def left_for_host(whole: Graph, kept: Graph) -> list[Source]:
-    done = {node.sources[0] for node in kept.nodes}
-    return list(dict.fromkeys(n.sources[0] for n in whole.nodes if n.sources[0] not in done))
-
-
 def _frontier(graph: Graph, refused: set[Source], names: dict[Node, str]) -> list[Node]:
     lost: set[Node] = set()
     for node in graph.nodes:

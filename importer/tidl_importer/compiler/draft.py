@@ -1,32 +1,21 @@
-"""From a model's files to records that fit the device."""
+"""The first half of an import, and all of `check`: records that fit the device, not yet scaled."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from tidl_importer.compiler.contract.choice import choose_contracts
-from tidl_importer.compiler.contract.opening import open_samples
-from tidl_importer.compiler.cutting import Cut, advise_cut, left_for_host
-from tidl_importer.config.settings import Settings
+from tidl_importer.compiler.cutting import Cut, advise_cut
+from tidl_importer.compiler.job import Job, rewrite_options
 from tidl_importer.device.cores import assign_cores
 from tidl_importer.device.limits import Violation, violations
 from tidl_importer.device.lowering import Lowered, lower
-from tidl_importer.frontends import load_model
-from tidl_importer.frontends.model import Model, RefusalError
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import as_map
-from tidl_importer.ir.graph import Graph, Node, Source
+from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.rewrite import Rewrite
-from tidl_importer.passes.legalise import Options, legalise
-from tidl_importer.passes.saturation import is_saturation, needed_limits, with_limits
-from tidl_importer.progress import silent
-from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.listing import Entry
+from tidl_importer.passes.legalise import legalise
+from tidl_importer.passes.saturation import needed_limits, with_limits
+from tidl_importer.samples.reading import Batch
+from tidl_importer.samples.store import FrameStore
 from tidl_proto.errors import InputError
-from tidl_proto.files import read_bytes
-from tidl_proto.manifest import digest
-from tidl_proto.net import LayerType, Net
-from tidl_sim.assumptions import assumptions_of
+from tidl_sim.fixed import Array
 
 
 class UnsupportedModelError(InputError):
@@ -42,143 +31,55 @@ class UnsupportedModelError(InputError):
         return super().to_json() | {"violations": found, "cut": self.cut and self.cut.names}
 
 
-@dataclass
-class Prepared:
-    settings: Settings
-    model: Model
-    # The user's model, untouched but for any cut.
-    original: Graph
-    contracts: list[Contract]
-    legal: Graph
+@dataclass(frozen=True)
+class Draft:
+    job: Job
+    lowered: Lowered
     rewrites: list[Rewrite]
-    violations: list[Violation]
-    warnings: list[str] = field(default_factory=list)
-
-    @cached_property
-    def lowered(self) -> Lowered:
-        if self.violations:
-            raise UnsupportedModelError(self.settings.model, self.violations, self.cut)
-        settings = self.settings
-        lowered = lower(self.legal, self.contracts[0].q, settings.bits, settings.layout)
-        self.warnings += assign_cores(
-            lowered.net, lowered.densities(), _names(lowered), settings.config
-        )
-        return lowered
-
-    @cached_property
-    def names(self) -> list[str]:
-        """Each record's name."""
-        return _names(self.lowered)
-
-    @cached_property
-    def cut(self) -> Cut | None:
-        def check(graph: Graph) -> list[Violation]:
-            return violations(legalise(graph, _options(self.settings))[0])
-
-        return (
-            advise_cut(self.model, self.original, self.violations, check)
-            if self.violations
-            else None
-        )
+    warnings: list[str]
 
     @property
-    def model_files(self) -> list[Path]:
-        mean = self.settings.config.path("inMeanFile")
-        return list(dict.fromkeys([*self.model.files, *filter(None, [mean])]))
+    def graph(self) -> Graph:
+        """The model in the device's own layers."""
+        return self.lowered.graph
 
-    @cached_property
-    def model_digest(self) -> str:
-        return digest("".join(digest(read_bytes(path)) for path in self.model_files).encode())
-
-    @property
-    def left_for_host(self) -> list[Source]:
-        return left_for_host(self.model.graph, self.original)
-
-    @property
-    def assumptions(self) -> list[str]:
-        return self.assumptions_of(self.lowered.net)
-
-    def assumptions_of(self, net: Net) -> list[str]:
-        """Only a quantised net has magnitudes to list."""
-        return [
-            f"{assumption.subject} ({some_of([self.names[i] for i in records])}): {assumption.rule}"
-            for assumption, records in assumptions_of(net).items()
-        ]
+    def device_inputs(self, batch: Batch) -> list[Array]:
+        """The frames' bytes, with any plane that only the device needs."""
+        return [node.op.run(x) for node, x in zip(self.graph.inputs, batch.data, strict=True)]
 
 
-def prepare(settings: Settings, entries: list[Entry] | None = None) -> Prepared:
-    """`entries` are the samples; None leaves pre-processing out."""
-    config = settings.config
-    model = load_model(
-        settings.model,
-        settings.weights,
-        settings.model_type,
-        settings.size,
-        config.path("inMeanFile"),
-    )
-    graph, key = model.graph, "outDataNamesList"
-    if key in config.settings and (names := config.names(key, model.tensors)):
-        graph = model.cut(_model_s_own(names, model, settings), config.settings[key].place)
-    for node in graph.nodes:
-        if (
-            isinstance(node.op, ops.HostOnly)
-            and node.op.fault
-            and not isinstance(node.op.fault, RefusalError)
-        ):
-            raise node.op.fault
-    warnings = [*config.notes, *model.warnings]
-    contracts = (
-        [Contract(node.name, as_map(node.shape)) for node in graph.inputs]
-        if entries is None
-        else choose_contracts(settings, model, graph, entries, warnings)
-    )
-    fed, rewrites = _fed_with_bytes(graph, contracts, model.batch)
-    has_saturation = any(map(is_saturation, graph.nodes))
-    if entries and has_saturation:
-        with open_samples(settings, model, entries, contracts, silent) as samples:
-            frames = (samples.batch([i]).exact(contracts) for i in range(len(samples)))
-            fed = with_limits(fed, needed_limits(graph, frames))
-    legal, log = legalise(fed, _options(settings))
-    warnings = list(dict.fromkeys(warnings))
-    return Prepared(
-        settings, model, graph, contracts, legal, rewrites + log, violations(legal), warnings
-    )
+def make_draft(job: Job, samples: FrameStore | None) -> Draft:
+    """Raises UnsupportedModelError, with every broken limit, if the model does not fit."""
+    settings, options = job.settings, rewrite_options(job.settings)
+    graph, fed = _fed_with_bytes(job)
+    if samples:
+        frames = (samples.batch([i]).exact(job.contracts) for i in range(len(samples)))
+        graph = with_limits(graph, needed_limits(job.graph, frames))
+    graph, rewrites = legalise(graph, options)
+    if found := violations(graph):
+        cut = advise_cut(job.model, job.graph, found, lambda g: violations(legalise(g, options)[0]))
+        raise UnsupportedModelError(settings.model, found, cut)
+    lowered = lower(graph, job.contracts[0].q, settings.bits, settings.layout)
+    # Assigned again after quantising. Here it shows the groups, and finds a wrong list early.
+    notes = assign_cores(lowered.net, lowered.densities(), lowered.names, settings.config)
+    warnings = [*job.warnings, *notes, *(samples.warnings if samples else [])]
+    return Draft(job, lowered, fed + rewrites, warnings)
 
 
-def some_of(names: list[str], shown: int = 3) -> str:
-    more = f" and {len(names) - shown} more" if len(names) > shown + 1 else ""
-    return ", ".join(names[:shown] if more else names) + more
-
-
-def _model_s_own(names: list[str], model: Model, settings: Settings) -> list[str]:
-    """A step that a rewrite added, such as pool2/sum, stands for the layer that it is part of."""
-    unknown = set(names).difference(model.tensors, model.layers)
-    nodes = legalise(model.graph, _options(settings))[0].nodes if unknown else ()
-    layers = {node.name: node.sources[0].layer for node in nodes if node.name in unknown}
-    return [layers.get(name, name) for name in names]
-
-
-def _options(settings: Settings) -> Options:
-    return Options(settings.fold_batch_norm, settings.layout)
-
-
-def _fed_with_bytes(
-    graph: Graph, contracts: list[Contract], batch: int
-) -> tuple[Graph, list[Rewrite]]:
+def _fed_with_bytes(job: Job) -> tuple[Graph, list[Rewrite]]:
     """A copy that takes the board's bytes, and whose nodes each know the original's."""
-    by_input, log = dict(zip(graph.inputs, contracts, strict=True)), []
+    by_input, log = dict(zip(job.graph.inputs, job.contracts, strict=True)), []
 
     def change(old: Node, node: Node) -> Node:
         if old not in by_input:
             return replace(node, equals=old)
         contract, source = by_input[old], old.sources[0]
         data = replace(node, op=ops.Input(old.shape, contract.signed))
-        if batch > 1:
-            log.append(Rewrite(f"batch of {batch} made 1", source))
+        if job.model.batch > 1:
+            log.append(Rewrite(f"batch of {job.model.batch} made 1", source))
         if contract.has_mean_image and not contract.signed:
-            log.append(
-                Rewrite("mean image replaced by each channel's average", source, exact=False)
-            )
+            summary = "mean image replaced by each channel's average"
+            log.append(Rewrite(summary, source, exact=False))
         scale = contract.scale.ravel()
         affine = ops.Affine.of(old.channels, scale, contract.net_shift * scale)
         if affine.only_activates:
@@ -186,15 +87,4 @@ def _fed_with_bytes(
         log.append(Rewrite("the input's mean and scale moved into the net", source))
         return replace(data.derive("scale", affine, data), equals=old)
 
-    return graph.map(change), log
-
-
-def _names(lowered: Lowered) -> list[str]:
-    outputs = {lowered.tensor[out.node].data_id: out.name for out in lowered.graph.outputs}
-    names = [""] * len(lowered.net.records)
-    for node, index in lowered.index.items():
-        names[index] = node.sources[0].layer if isinstance(node.op, ops.Slice) else node.name
-    for index, record in enumerate(lowered.net.records):
-        if record.type == LayerType.Data and record.inputs:
-            names[index] = outputs[record.inputs[0].data_id]
-    return names
+    return job.graph.map(change), log

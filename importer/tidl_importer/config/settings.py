@@ -7,13 +7,16 @@ from pathlib import Path
 from tidl_importer.config.steps import ALL_STEPS, Step, Steps
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import InputSize
-from tidl_proto.config import Config, Key, Overrides
-from tidl_proto.errors import excerpt
+from tidl_proto.config import Config, Key, Overrides, Setting
+from tidl_proto.errors import Place, excerpt
+from tidl_proto.files import read_text
 from tidl_proto.net import Layout
 
 MAX_INPUT_SIDE = 16384
 MAX_INPUT_CHANNELS = 1024
 _NOT_DECIDING = re.compile("File$|[Ss]ample|Tool$")
+
+_CONFIG_LINE = re.compile(r"^[ \t]*inputNetFile[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
 KEYS = (
     Key("inputNetFile", "required", "the model: `.prototxt`, `.onnx`, `.tflite` or frozen `.pb`"),
@@ -102,13 +105,25 @@ class Settings:
         config.anchor("inputNetFile")
         return cls.of(config)
 
-    def deciding(self) -> list[str]:
+    @classmethod
+    def of_model_or_config(cls, path: Path, overrides: Overrides | None) -> "Settings":
+        """A model file stands for a config that only names it."""
+        is_binary = (
+            ModelType.of(path) is not ModelType.CAFFE or path.suffix.lower() == ".caffemodel"
+        )
+        typed = any(key.lower() == "modeltype" for key in overrides or {}) and path.suffix != ".txt"
+        if not is_binary and not typed and _CONFIG_LINE.search(read_text(path)):
+            return cls.read(path, overrides)
+        named = {"inputNetFile": Setting(f'"{path}"', Place(str(path)))}
+        return cls.of(Config(path, named).override(KEYS, overrides))
+
+    def deciding(self) -> dict[str, str]:
         """The keys, other than files and samples, that make the binaries what they are."""
-        return [
-            f"{key.name} = {' '.join(self.config.items(key.name))}"
+        return {
+            key.name: " ".join(self.config.items(key.name))
             for key in KEYS
             if self.config.text(key.name) and not _NOT_DECIDING.search(key.name)
-        ]
+        }
 
     @classmethod
     def of(cls, config: Config) -> "Settings":

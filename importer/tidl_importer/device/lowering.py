@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,15 @@ class Lowered:
 
     def nodes_of(self, index: int) -> list[Node]:
         return [node for node, own in self.index.items() if own == index]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each record's name."""
+        outputs = {self.tensor[out.node].data_id: out.name for out in self.graph.outputs}
+        names = [outputs.get(r.inputs[0].data_id, "") if r.inputs else "" for r in self.net.records]
+        for node, index in self.index.items():
+            names[index] = node.sources[0].layer if isinstance(node.op, ops.Slice) else node.name
+        return names
 
     def on(self, graph: Graph) -> "Lowered":
         """The same records, for a graph that differs only in its weights."""

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.compiler.draft import some_of
 from tidl_importer.diagnose.feed import diagnose_input
-from tidl_importer.diagnose.findings import Comparison, Fault, Finding, Row
-from tidl_importer.present.net import view_net
+from tidl_importer.diagnose.findings import Differences, Fault, Finding, Row
 from tidl_importer.samples.contract import Contract
 from tidl_importer.verify.difference import Difference, Usage
+from tidl_proto.errors import some_of
+from tidl_proto.net import Record
 from tidl_proto.traces import Dump, find_dumps
 from tidl_sim.fixed import Array
 
@@ -55,16 +55,10 @@ def absence(fault: Fault, names: list[str], folder: object) -> Finding:
     return Finding(fault, f"{cause} for {some_of(names)}", remedy)
 
 
-def compare_folders(first: Path, second: Path, net: Path | None = None) -> Comparison:
-    """With the `net` that made them, rows get its names and signs."""
+def compare_folders(first: Path, second: Path, records: list[tuple[str, Record]]) -> Differences:
+    """With the named `records` of the net that made them, rows get its names and signs."""
     folders = dumps_by_id(first), dumps_by_id(second)
-    known = {}
-    if net:
-        view = view_net(net)
-        records = zip(view.names, view.net.records, strict=True)
-        known = {
-            t.data_id: (name, bool(t.signed)) for name, record in records for t in record.outputs
-        }
+    known = {t.data_id: (name, bool(t.signed)) for name, record in records for t in record.outputs}
     rows, findings, differing = [], [], None
     absent: dict[tuple[Fault, Path], list[str]] = {}
     for data_id in sorted(folders[0].keys() | folders[1].keys()):
@@ -87,7 +81,7 @@ def compare_folders(first: Path, second: Path, net: Path | None = None) -> Compa
             differing = row.name
             findings += _explain(dumps, own, other, is_input=len(rows) == 1 and data_id == 0)
     findings += [absence(fault, names, folder) for (fault, folder), names in absent.items()]
-    return Comparison(f"{second} against {first}", rows, differing, findings)
+    return Differences(rows, differing, findings, [])
 
 
 def _read_pair(dumps: list[Dump], signed: bool | None) -> list[Array]:

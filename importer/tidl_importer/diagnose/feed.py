@@ -76,7 +76,7 @@ def _from_texture(data: Array) -> set[Fault]:
 
 def _finding(fault: Fault, contract: Contract) -> Finding:
     kind, other = ("signed", "unsigned") if contract.signed else ("unsigned", "signed")
-    feed = contract.describe(contract.shape[0])[2].removeprefix("feed:").strip()
+    feed = contract.describe_feed()
     cause, remedy = {
         Fault.SIGN: (
             f"the input is {kind} here, but these bytes were fed or read as {other}, so 200 and"

@@ -1,8 +1,8 @@
 """What a comparison returns."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tidl_importer.verify.difference import Difference, Usage
 from tidl_importer.verify.scores import Score
@@ -65,26 +65,9 @@ class Row:
         return self
 
 
-@dataclass
-class Comparison:
-    title: str
+class Differences(NamedTuple):
     rows: list[Row]
     # The first layer that differs or, where none is to blame, the output that does.
-    first_difference: str | None
-    findings: list[Finding] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return self.first_difference is None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
-            "first_difference": self.first_difference,
-            "findings": [finding._asdict() for finding in self.findings],
-            "layers": [asdict(row) for row in self.rows],
-            "agreement": {score.name: score.figures() for score in self.scores},
-            "notes": self.notes,
-        }
+    first: str | None
+    findings: list[Finding]
+    scores: list[Score]

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tidl_importer.compiler.draft import some_of
-from tidl_importer.diagnose.findings import Fault, Finding
+from tidl_importer.diagnose.findings import Differences, Fault, Finding, Row
 from tidl_importer.ir import ops
 from tidl_importer.quantise.statistics import is_rounded
 from tidl_importer.samples.contract import Contract
 from tidl_importer.verify.pairing import Pairing
 from tidl_importer.verify.scores import DOUBTFUL_DB, FAILING_DB
-from tidl_importer.verify.verdict import Measurement
+from tidl_importer.verify.verdict import Verdict
 from tidl_proto import record_parameters as rp
+from tidl_proto.errors import some_of
 from tidl_proto.manifest import InputInfo
 from tidl_proto.net import LayerType
 from tidl_sim.ranges import GivenRanges
@@ -22,9 +22,22 @@ _SCALE_TOLERANCE = 1.25
 _SATURATED, _UNUSED = 0.005, 0.15
 
 
+def against_float(verdict: Verdict, own_samples: bool) -> Differences:
+    """`own_samples` says that the frames compared are those that set the net's ranges."""
+    rows = [
+        Row(x.link.tensor.data_id, x.link.name, x.link.index).fill(x.accumulated, x.usage, x.alone)
+        for x in verdict.layers.values()
+    ]
+    findings = list(diagnose_contract(verdict.pairing))
+    first = rows[0].name if findings else first_wrong(verdict, own_samples)
+    if not own_samples:
+        findings += diagnose_ranges(verdict)
+    return Differences(rows, first, findings or list(diagnose_failures(verdict)), verdict.scores)
+
+
 def diagnose_contract(pairing: Pairing) -> Iterator[Finding]:
     """Whether the net was built for the input that the config and the model call for."""
-    contracts = pairing.prepared.contracts
+    contracts = pairing.draft.job.contracts
     for position, (contract, tensor) in enumerate(
         zip(contracts, pairing.machine.inputs, strict=True)
     ):
@@ -109,34 +122,34 @@ def _mean(contract: Contract) -> Finding:
     return Finding(Fault.MEAN, f"the net was not built for the model's mean of {means}", _AGAIN)
 
 
-def first_wrong(measurement: Measurement, own_samples: bool) -> str | None:
+def first_wrong(verdict: Verdict, own_samples: bool) -> str | None:
     """The layer to blame or, with none, the first output that is not right.
 
     A range that was set on other frames is wrong even if these frames' outputs survive it.
     """
     ruined = [
         layer
-        for node, layer in measurement.layers.items()
+        for node, layer in verdict.layers.items()
         if is_rounded(node)
         and not own_samples
         and layer.alone.reference_energy
         and layer.alone.sqnr < FAILING_DB
         and (layer.usage.saturation > _SATURATED or layer.usage.range_used < _UNUSED)
     ]
-    if layers := list(filter(None, [measurement.cause, *ruined])):
+    if layers := list(filter(None, [verdict.cause, *ruined])):
         return min(layers, key=lambda layer: layer.link.index).link.name
-    return next((failure.output for failure in measurement.failures), None)
+    return next((failure.output for failure in verdict.failures), None)
 
 
-def diagnose_failures(measurement: Measurement) -> Iterator[Finding]:
+def diagnose_failures(verdict: Verdict) -> Iterator[Finding]:
     """Why outputs are not right, for a net whose input and ranges are not at fault."""
-    failures = measurement.failures
+    failures = verdict.failures
     for failure in failures:
         if failure.remedy:
             yield Finding(Fault.OUTPUT, f"{failure.output} {failure.cause}", failure.remedy)
     if all(failure.remedy for failure in failures):
         return
-    if layer := measurement.cause:
+    if layer := verdict.cause:
         cause = (
             f"{layer.link.name} is only {layer.alone.sqnr:.1f} dB above the error that it adds"
             f" itself, with {layer.usage.saturation:.1%} of its values at the limit of its range"
@@ -144,7 +157,7 @@ def diagnose_failures(measurement: Measurement) -> Iterator[Finding]:
         remedy = "end the net before it with outDataNamesList, and compute the rest on the host"
         yield Finding(Fault.LAYER, cause, remedy)
         return
-    layers = [x for n, x in measurement.layers.items() if is_rounded(n) and x.alone.count]
+    layers = [x for n, x in verdict.layers.items() if is_rounded(n) and x.alone.count]
     worst = sorted(layers, key=lambda layer: layer.alone.sqnr)[:3]
     named = ", ".join(f"{layer.link.name} ({layer.alone.sqnr:.1f} dB)" for layer in worst)
     yield Finding(
@@ -155,11 +168,11 @@ def diagnose_failures(measurement: Measurement) -> Iterator[Finding]:
     )
 
 
-def diagnose_ranges(measurement: Measurement) -> Iterator[Finding]:
+def diagnose_ranges(verdict: Verdict) -> Iterator[Finding]:
     """Layers whose own error is large because the frames do not fit their range."""
     poor = [
         x
-        for n, x in measurement.layers.items()
+        for n, x in verdict.layers.items()
         if is_rounded(n) and x.alone.count and x.alone.sqnr < DOUBTFUL_DB
     ]
     remedy = "point sampleInData at 50 or more real frames like these, and import again"
@@ -167,7 +180,7 @@ def diagnose_ranges(measurement: Measurement) -> Iterator[Finding]:
         x for x in poor if x.usage.saturation > _SATURATED and not x.link.encoding.floored
     ]:
         share = max(layer.usage.saturation for layer in narrow)
-        blank = _calibrated_on_blank(measurement.pairing)
+        blank = _calibrated_on_blank(verdict.pairing)
         yield Finding(
             Fault.SAMPLES,
             (

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.api.subject import Subject
+from tidl_importer.bundle.subject import Subject
 from tidl_importer.diagnose.dumps import absence, drift, dumps_by_id, is_rescaled
 from tidl_importer.diagnose.feed import diagnose_input
-from tidl_importer.diagnose.findings import Comparison, Fault, Finding, Row
+from tidl_importer.diagnose.findings import Differences, Fault, Finding, Row
 from tidl_importer.diagnose.net import (
     diagnose_contract,
     diagnose_failures,
@@ -17,7 +17,7 @@ from tidl_importer.diagnose.net import (
 )
 from tidl_importer.samples.reading import Batch, Frame
 from tidl_importer.verify.difference import Difference, Usage
-from tidl_importer.verify.verdict import Measurement, compare_batch
+from tidl_importer.verify.verdict import Verdict, compare_batch
 from tidl_proto.net import LayerType
 from tidl_sim.assumptions import assumptions_of
 from tidl_sim.fixed import Array, Tensor
@@ -53,11 +53,11 @@ class TraceComparison:
         ids = (kernel.output.data_id for kernel in self.machine.rescaling.values())
         self.ranges = GivenRanges({i: self.infos[i][1:] for i in ids if i in self.infos})
 
-    def compare(self) -> Comparison:
+    def compare(self) -> Differences:
         pairing = self.subject.pairing
         batch, findings = self._input()
         first = next(iter(self.rows.values())).name if findings else None
-        simulated = self.machine.run(pairing.device_inputs(batch), self.ranges).tensors
+        simulated = self.machine.run(pairing.draft.device_inputs(batch), self.ranges).tensors
         board = {i: Tensor(self.dumped.get(i, x.data), x.q) for i, x in simulated.items()}
         board |= {
             i: Tensor(board[i].data, np.array([q])) for i, (q, *_) in self.infos.items() if q > 0
@@ -73,10 +73,10 @@ class TraceComparison:
             if names := [row.name for row in self.rows.values() if row.remark == fault]:
                 findings.append(absence(fault, names, self.folder))
 
-        measurement = Measurement.empty(pairing)
+        verdict = Verdict.empty(pairing)
         layers = list(pairing.links.values())
-        measurement.add(compare_batch(pairing, batch, board, layers, detailed=True), [False])
-        for layer in measurement.layers.values():
+        verdict.add(compare_batch(pairing, batch, board, layers, detailed=True), [False])
+        for layer in verdict.layers.values():
             if layer.is_measured and layer.link.tensor.data_id in self.dumped:
                 self.rows[layer.link.tensor.data_id].float_sqnr_db = layer.accumulated.sqnr
         moved = self._moved()
@@ -95,13 +95,10 @@ class TraceComparison:
             findings += diagnose_contract(pairing)
             own_sample = self.subject.calibrated_on_samples and self._is_a_sample(batch)
             if not moved and not own_sample:
-                findings += diagnose_ranges(measurement)
-            findings = findings or list(diagnose_failures(measurement))
-            first = first_wrong(measurement, own_sample)
-        title = f"{self.folder} against the simulator and the float model"
-        return Comparison(
-            title, list(self.rows.values()), first, findings, measurement.scores, self.subject.notes
-        )
+                findings += diagnose_ranges(verdict)
+            findings = findings or list(diagnose_failures(verdict))
+            first = first_wrong(verdict, own_sample)
+        return Differences(list(self.rows.values()), first, findings, verdict.scores)
 
     def _searched(self) -> list[int]:
         last = len(self.subject.samples) - 1
@@ -113,7 +110,7 @@ class TraceComparison:
 
     def _input(self) -> tuple[Batch, list[Finding]]:
         """The frame that the dumps came from; without its dump, the import's last sample."""
-        samples, contracts = self.subject.samples, self.subject.pairing.prepared.contracts
+        samples, contracts = self.subject.samples, self.subject.pairing.draft.job.contracts
         last, ids = len(samples) - 1, [tensor.data_id for tensor in self.machine.inputs]
         if not self.dumped.keys() >= set(ids):
             return samples.batch([last]), []

@@ -22,7 +22,7 @@ _COLOURS = {
 _DOT_SECONDS = 120
 
 
-def write_graph(view: NetView, path: Path, inputs: list[Path]) -> tuple[list[Path], list[str]]:
+def write_graph(view: NetView, path: Path) -> tuple[list[Path], list[str]]:
     """The files written and, if Graphviz is installed but drew nothing, a note of why."""
     files, failure = {path: dot_source(view).encode(errors="replace")}, None
     picture = Path(f"{path}.svg")
@@ -39,7 +39,7 @@ def write_graph(view: NetView, path: Path, inputs: list[Path]) -> tuple[list[Pat
             failure = f"took over {_DOT_SECONDS} seconds"
         except (subprocess.CalledProcessError, OSError):
             failure = "failed"
-    with Outputs(inputs) as outputs:
+    with Outputs(view.files) as outputs:
         for name, data in files.items():
             outputs.write(name, data)
     if failure is None:

@@ -1,40 +1,55 @@
-"""A net's records as rows, with whatever the files beside it add. Uses no numpy."""
+"""A net's records as rows and sections. It loads no numpy."""
 
-import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tidl_importer.device import cost
+from tidl_importer.present.sections import Result, Section, Table, decibels, listed, shortened
 from tidl_proto import record_parameters as rp
-from tidl_proto.files import read_bytes
-from tidl_proto.manifest import Manifest, beside, damaged_manifest, digest, read_manifest
-from tidl_proto.net import LayerType, Layout, Net, Record, decode_net
-from tidl_proto.net_checks import check_net
-from tidl_proto.params_layout import check_params_size, weight_densities
+from tidl_proto.errors import some_of
+from tidl_proto.manifest import Manifest
+from tidl_proto.net import Descriptor, LayerType, Layout, Net, Record
+from tidl_proto.params_layout import weight_densities
+
+_HEADINGS = ["#", "<Name", "<Layer", "<From", "Output", "Group", "MACs", "Q", "SQNR dB"]
+_HEADINGS += ["~EVE ms", "~DSP ms"]
+_ASSUMED = "Assumed about the device, since no published file confirms it"
+_TI_INPUT_COLUMNS = 8
 
 
-@dataclass
-class NetView:
+@dataclass(frozen=True)
+class NetView(Result):
     net: Net
     names: list[str]
     estimate: cost.Estimate
     manifest: Manifest | None = None
-    params: Path | None = None
-    notes: list[str] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)
+    params: bytes | None = None
+    notes: Sequence[str] = ()
+    # The files that it was read from.
+    files: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, net: Net, manifest: Manifest | None, params: bytes | None) -> Self:
+        """Without the params, the estimate takes no weight to be zero."""
+        count = len(net.records)
+        names = [layer.name for layer in manifest.layers] if manifest else [""] * count
+        densities = [1.0] * count if params is None else weight_densities(net, params)
+        return cls(net, names, cost.estimate(net, densities), manifest, params)
 
     def q(self, index: int) -> int | None:
         """Only an input's Q is in net.bin. The JSON records the others."""
         tensors = self.manifest.layers[index].tensors if self.manifest else []
         outputs = self.net.records[index].outputs
-        return tensors[0].q if tensors else outputs[0].q or None if outputs else None
+        return next(filter(None, [t.q for t in tensors] + [t.q for t in outputs]), None)
 
     def layers(self) -> list[dict[str, Any]]:
         return [
             {
                 "index": index,
                 "name": self.names[index],
+                "model_layers": self.manifest.layers[index].model_layers if self.manifest else [],
                 "type": record.type.name,
                 "detail": ", ".join(details(record)),
                 "group": record.group,
@@ -57,46 +72,93 @@ class NetView:
             for index, record in enumerate(self.net.records)
         ]
 
-    def describe_layout(self) -> str:
-        layout = self.net.layout
+    def sections(self) -> list[Section]:
+        rewrites = Section("Rewrites", self.manifest.rewrites if self.manifest else [])
+        notes = listed("Notes", "notes", self.notes)
+        return [*self.layer_sections(), rewrites, *self.contract_sections(), notes]
+
+    def layer_sections(self, errors: Mapping[int, float] | None = None) -> list[Section]:
+        """The table and what it costs. `errors` are the records' SQNRs against the float model."""
+        layers, layout = self.layers(), self.net.layout
+        for layer in layers if errors is not None else []:
+            layer["sqnr_db"] = (errors or {}).get(layer["index"])
+        writers = {out["data_id"]: layer["index"] for layer in layers for out in layer["outputs"]}
+        table = Table(_HEADINGS, [self._cells(layer, writers) for layer in layers])
+        macs, name = sum(layer["macs"] for layer in layers), layout.name.lower()
         loaded_by = "every tidl-api" if layout is Layout.OLDER else "tidl-api 1.3 and later"
-        return f"net layout: {layout.name.lower()} ({layout.size:,} bytes), for {loaded_by}"
+        lines = [
+            f"{len(layers)} records, {macs:,} MACs",
+            f"net layout: {name} ({layout.size:,} bytes), for {loaded_by}",
+            *self.estimate.describe(),
+        ]
+        totals = {"layout": name, "macs": macs, "estimate": self.estimate.to_json()}
+        return [Section(fields={"layers": layers}, table=table), Section("Cost", lines, totals)]
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "layout": self.net.layout.name.lower(),
-            "layers": self.layers(),
-            "macs": sum(map(cost.macs, self.net.records)),
-            "estimate": self.estimate.to_json(),
-            "notes": self.notes,
+    def contract_sections(self) -> list[Section]:
+        """What the application feeds and gets, and what the result rests on."""
+        if (manifest := self.manifest) is None:
+            planes = [
+                f"{t.channels} planes of {t.width}x{t.height}, {t.type_name}, Q {t.q}"
+                for t in self.net.inputs
+            ]
+            return [Section("Input", planes)]
+        ends = {
+            key: list(map(asdict, infos))
+            for key, infos in (("inputs", manifest.inputs), ("outputs", manifest.outputs))
         }
+        left = manifest.left_for_host
+        return [
+            *(Section(f"Input {info.name}", info.description) for info in manifest.inputs),
+            Section("Output", [f"{o.name}: {o.description}" for o in manifest.outputs], ends),
+            Section(
+                "Left for the host", [some_of(left, 8)] if left else [], {"left_for_host": left}
+            ),
+            listed(_ASSUMED, "assumptions", manifest.assumptions),
+        ]
 
+    def assumptions(self) -> Section:
+        """For a net with no JSON to list them."""
+        from tidl_importer.bundle.manifest import described_assumptions  # loads numpy
 
-def view_net(path: Path | str, params: Path | str | None = None) -> NetView:
-    """With the params file, which the JSON also names, the estimate allows for zero weights."""
-    path, notes = Path(path), []
-    data = read_bytes(path)
-    net = decode_net(data, path)
-    check_net(net, path)
-    manifest = read_manifest(path)
-    if manifest and manifest.net_sha256 != digest(data):
-        notes.append(f"{beside(path)} describes another net, so its names are not used")
-        manifest = None
-    if manifest and len(manifest.layers) != len(net.records):
-        raise damaged_manifest(beside(path), "it does not list the net's records")
-    if params is None and manifest and os.path.isfile(path.parent / manifest.params_file):
-        params = path.parent / manifest.params_file
-    densities = [1.0] * len(net.records)
-    if params:
-        stored = read_bytes(Path(params))
-        check_params_size(stored, net, params)
-        densities = weight_densities(net, stored)
-    else:
-        notes.append("without --params, the estimate takes no weight to be zero")
-    names = [layer.name for layer in manifest.layers] if manifest else [""] * len(net.records)
-    params = Path(params) if params else None
-    files = [path, beside(path), *filter(None, [params])]
-    return NetView(net, names, cost.estimate(net, densities), manifest, params, notes, files)
+        return listed(_ASSUMED, "assumptions", described_assumptions(self.net, self.names))
+
+    def ti_table(self) -> list[str]:
+        """The lines that TI's `tidl_viewer -p` prints."""
+        heads = [f"i{slot}" for slot in range(_TI_INPUT_COLUMNS)]
+        lines = [
+            f"{'#':>3}  {'Name':<20} {'gId':>3}  {'#i':>3}  {'#o':>3}  "
+            + "".join(f"{head:>3}  " for head in [*heads, "o"])
+            + "".join(f"{head:>5}  " for head in ["#roi", "#ch", "h", "w"] * 2).rstrip()
+        ]
+        for index, record in enumerate(self.net.records):
+            ids = [str(tensor.data_id) for tensor in record.inputs] + ["x"] * _TI_INPUT_COLUMNS
+            firsts = [next(iter(used), Descriptor()) for used in (record.inputs, record.outputs)]
+            lines.append(
+                f"{index:3d}, {record.type.name:<20},{record.group:3d},"
+                f" {len(record.inputs) or -1:3d} ,{len(record.outputs) or -1:3d} ,"
+                + "".join(f"{n:>3} ," for n in [*ids[:_TI_INPUT_COLUMNS], firsts[1].data_id])
+                + "".join(f"{n:5d} ," for tensor in firsts for n in (tensor.batch, *tensor.shape))
+            )
+        return lines
+
+    def _cells(self, layer: dict[str, Any], writers: dict[int, int]) -> list[object]:
+        index, outputs = layer["index"], layer["outputs"]
+        sources = [writers[data_id] for data_id in layer["inputs"]]
+        shapes = ["x".join(map(str, tensor["shape"])) for tensor in outputs]
+        signs = ["s8" if tensor["signed"] else "u8" for tensor in outputs[:1]]
+        computes, grouped = layer["type"] != "Data", self.estimate.grouped_ms is not None
+        return [
+            index,
+            shortened(layer["name"], 28),
+            f"{layer['type']} {layer['detail']}",
+            ",".join(map(str, sources)) if sources != [index - 1] else "",
+            " ".join(shapes + signs),
+            layer["group"] if grouped and computes else "",
+            f"{layer['macs']:,}" if layer["macs"] else "",
+            layer["q"] or "",
+            decibels(layer.get("sqnr_db")),
+            *(f"{layer[core]:.2f}" if computes else "" for core in ("eve_ms", "dsp_ms")),
+        ]
 
 
 def details(record: Record) -> list[str]:

@@ -77,6 +77,18 @@ class Contract:
             return raw.view(np.uint8)
         return np.asarray(raw.view(np.int8) + self.subtracted)
 
+    def describe_feed(self, mean_file: str = "") -> str:
+        """What the application does to a pixel."""
+        if self.has_mean_image and self.signed:
+            return f"subtract the mean image ({mean_file}) from the pixels and clamp to -128..127"
+        if self.unseen_mean_file:
+            return f"subtract the mean image ({self.unseen_mean_file}) and clamp to -128..127"
+        if self.subtracted.any():
+            return f"subtract {_listed(self.subtracted)} from each pixel and clamp to -128..127"
+        if self.signed:
+            return "signed values, -128..127, with any mean already subtracted"
+        return "plain pixels, 0..255: subtract nothing, scale nothing"
+
     def describe(self, planes: int, mean_file: str = "") -> list[str]:
         channels, height, width = self.shape
         size = f"{width}x{height} (width x height)"
@@ -88,16 +100,6 @@ class Contract:
             layout += f", in the order {', '.join(self.order)}"
         elif planes > channels:
             layout += "; the picture is the first, and the second is ignored"
-        if self.has_mean_image and self.signed:
-            feed = f"subtract the mean image ({mean_file}) from the pixels and clamp to -128..127"
-        elif self.unseen_mean_file:
-            feed = f"subtract the mean image ({self.unseen_mean_file}) and clamp to -128..127"
-        elif self.subtracted.any():
-            feed = f"subtract {_listed(self.subtracted)} from each pixel and clamp to -128..127"
-        elif self.signed:
-            feed = "signed values, -128..127, with any mean already subtracted"
-        else:
-            feed = "plain pixels, 0..255: subtract nothing, scale nothing"
         inside = [f"subtracts {_listed(-self.net_shift)}"] if self.net_shift.any() else []
         if (self.scale != 1).any():
             inside.append(f"multiplies by {_listed(self.scale, fractions=True)}")
@@ -108,7 +110,7 @@ class Contract:
         return [
             f"layout: {layout}",
             f"images: {images}",
-            f"feed:   {feed}",
+            f"feed:   {self.describe_feed(mean_file)}",
             f"net:    {net}" + (f" ({self.origin})" if self.origin else ""),
         ]
 

@@ -1,5 +1,6 @@
 """Calibration frames, decoded once and kept on disk so that memory does not grow with them."""
 
+import hashlib
 import math
 import tempfile
 from collections.abc import Sequence
@@ -57,6 +58,14 @@ class FrameStore:
     def spread(self, count: int) -> list[int]:
         """The indexes of up to `count` frames, from the first to the last."""
         return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]
+
+    def digest(self) -> str:
+        """Of the bytes that the board would be fed, wherever their files are."""
+        found = hashlib.sha256()
+        for index in range(len(self)):
+            for data in self.data([index]):
+                found.update(data.tobytes())
+        return found.hexdigest()
 
     def is_raw(self, index: int) -> bool:
         return self._raw[index]

@@ -1,7 +1,7 @@
 """Running sums from which two streams of values are compared."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -40,9 +40,13 @@ class Difference:
         return result
 
     def add(self, other: "Difference") -> None:
-        for item in fields(self):
-            pair = getattr(self, item.name), getattr(other, item.name)
-            setattr(self, item.name, max(pair) if item.name == "largest" else sum(pair))
+        self.count += other.count
+        self.reference_sum += other.reference_sum
+        self.reference_energy += other.reference_energy
+        self.own_energy += other.own_energy
+        self.error_energy += other.error_energy
+        self.equal += other.equal
+        self.largest = max(self.largest, other.largest)
 
     @property
     def sqnr(self) -> float:

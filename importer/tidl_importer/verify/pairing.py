@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from tidl_importer.compiler.draft import Prepared
+from tidl_importer.compiler.draft import Draft
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
@@ -53,9 +53,9 @@ class Link:
 class Pairing:
     """Without a manifest the net is taken to hold the model's values as they are, as TI's do."""
 
-    def __init__(self, prepared: Prepared, machine: Machine, manifest: Manifest | None) -> None:
-        self.prepared, self.machine, self.manifest = prepared, machine, manifest
-        lowered, net = prepared.lowered, machine.net
+    def __init__(self, draft: Draft, machine: Machine, manifest: Manifest | None) -> None:
+        self.draft, self.machine, self.manifest = draft, machine, manifest
+        lowered, net = draft.lowered, machine.net
         stored = {
             t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors
         }
@@ -65,41 +65,34 @@ class Pairing:
             for node, tensor in zip(
                 lowered.nodes_of(own), net.records[index].outputs, strict=False
             ):
-                if node in prepared.legal.users:
+                if node in draft.graph.users:
                     encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
                     if tensor.data_id in mixings:
                         encoding = _with_mixing(encoding, mixings[tensor.data_id], machine.name)
-                    name = node.name if isinstance(node.op, ops.Slice) else prepared.names[own]
+                    name = node.name if isinstance(node.op, ops.Slice) else draft.lowered.names[own]
                     self.links[node] = Link(index, name, tensor, node, encoding)
-        self.ends = real_ends(prepared.legal)
-        needed = [*prepared.legal.inputs, *self.ends, *prepared.legal.output_nodes]
-        ends = {
-            self.links[n].tensor.data_id for n in prepared.legal.output_nodes if n in self.links
-        }
-        alike = len(net.inputs) == len(prepared.legal.inputs)
+        self.ends = real_ends(draft.graph)
+        needed = [*draft.graph.inputs, *self.ends, *draft.graph.output_nodes]
+        ends = {self.links[n].tensor.data_id for n in draft.graph.output_nodes if n in self.links}
+        alike = len(net.inputs) == len(draft.graph.inputs)
         alike &= ends == {tensor.data_id for tensor in net.outputs}
         if not alike or any(node not in self.links for node in needed):
             raise InputError(
                 machine.name,
-                f"does not have the inputs and outputs that {prepared.settings.config.file} gives",
+                f"does not have the inputs and outputs that {draft.job.settings.config.file} gives",
                 "import the model again",
             )
 
-    def device_inputs(self, batch: Batch) -> list[Array]:
-        return [
-            node.op.run(x) for node, x in zip(self.prepared.legal.inputs, batch.data, strict=True)
-        ]
-
     def references(self, batch: Batch, wanted: set[Node]) -> dict[Node, Array]:
         """The untouched model's values for these nodes; the legalised one's where it has none."""
-        prepared = self.prepared
+        draft = self.draft
         originals = {node.equals for node in wanted}
-        exact = batch.exact(prepared.contracts)
-        values = {node: x for node, x in prepared.original.walk(exact) if node in originals}
+        exact = batch.exact(draft.job.contracts)
+        values = {node: x for node, x in draft.job.graph.walk(exact) if node in originals}
         found = {node: values[node.equals] for node in wanted if node.equals}
         if len(found) < len(wanted):
             missing = wanted - found.keys()
-            for node, x in prepared.legal.walk(batch.data):
+            for node, x in draft.graph.walk(batch.data):
                 if node in missing:
                     found[node] = x
                 if len(found) == len(wanted):

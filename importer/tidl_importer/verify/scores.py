@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl_importer.compiler.draft import some_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, Output
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.parts import FEW_PARTS, Parts
+from tidl_proto.errors import some_of
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import overlap
 
@@ -253,7 +253,7 @@ class Segments(Score):
         return [Failure(self.name, f"misses most pixels of class {number}") for number in missed]
 
 
-class Boxes(Score):
+class Detections(Score):
     """Each confident float box is matched with the best of the net's that has its label."""
 
     def __init__(self, name: str) -> None:
@@ -307,7 +307,7 @@ def score_for(output: Output, varied: bool) -> Score:
     node = output.node
     match node.op:
         case ops.Detection():
-            return Boxes(output.name)
+            return Detections(output.name)
         case ops.ArgMax():
             return Segments(output.name)
         case ops.Softmax():

@@ -54,7 +54,7 @@ class Compared(NamedTuple):
 
 
 @dataclass
-class Measurement:
+class Verdict:
     pairing: Pairing
     layers: dict[Node, LayerError]
     # For each output: on every frame, and on those alone that no layer was fitted on.
@@ -62,9 +62,9 @@ class Measurement:
     unseen_scores: list[Score]
 
     @classmethod
-    def empty(cls, pairing: Pairing, varied: bool = False) -> "Measurement":
+    def empty(cls, pairing: Pairing, varied: bool = False) -> "Verdict":
         layers = {node: LayerError(link) for node, link in pairing.links.items()}
-        outputs = pairing.prepared.legal.outputs
+        outputs = pairing.draft.graph.outputs
         scores, unseen = ([score_for(output, varied) for output in outputs] for _ in range(2))
         return cls(pairing, layers, scores, unseen)
 
@@ -88,16 +88,17 @@ class Measurement:
     def unseen_frames(self) -> int:
         return self.unseen_scores[0].frames
 
+    def errors(self) -> dict[int, float]:
+        """Each measured record's SQNR against the float model, in dB."""
+        return {x.link.index: x.accumulated.sqnr for x in self.layers.values() if x.is_measured}
+
     def describe_frames(self) -> str:
-        return (
-            f"{self.frames:,} frames, {self.unseen_frames:,} of them not fitted on (other samples,"
-            " or shifted and mirrored ones)"
-        )
+        return f"{self.frames:,} frames ({self.unseen_frames:,} not fitted on)"
 
     @property
     def failures(self) -> list[Failure]:
         found = []
-        outputs = self.pairing.prepared.legal.outputs
+        outputs = self.pairing.draft.graph.outputs
         for output, score, unseen in zip(outputs, self.scores, self.unseen_scores, strict=True):
             own = score.failures() or self._failures_before(output.node, output.name)
             if not own and unseen.frames:
@@ -106,14 +107,14 @@ class Measurement:
         return found
 
     @property
-    def matches(self) -> bool:
+    def ok(self) -> bool:
         return not self.failures
 
     @property
     def cause(self) -> LayerError | None:
         """The first layer that adds a gross error of its own on the way to a failing output."""
         failing = {failure.output for failure in self.failures if not failure.remedy}
-        outputs = self.pairing.prepared.legal.outputs
+        outputs = self.pairing.draft.graph.outputs
         before = set(ancestors(output.node for output in outputs if output.name in failing))
         for node, layer in self.layers.items():
             gross = layer.alone.reference_energy and layer.alone.sqnr < _CAUSE_DB
@@ -131,15 +132,15 @@ class Measurement:
         return [Failure(name, f"is made from values only {sqnr:.1f} dB above their error")]
 
 
-def measure(
+def judge(
     pairing: Pairing,
     samples: FrameStore,
     fitted: Collection[int],
     progress: Progress,
     detailed: bool = False,
-) -> Measurement:
+) -> Verdict:
     """`detailed` adds the error that each layer makes by itself."""
-    graph = pairing.prepared.legal
+    graph = pairing.draft.graph
     affordable = max(_LAYER_VALUES // sum(node.size for node in graph.nodes), 4)
     vectors = any(node.size == node.channels for node in graph.output_nodes)
     least = _LEAST_FRAMES_FOR_VECTORS if vectors else _LEAST_FRAMES_FOR_MAPS
@@ -153,11 +154,11 @@ def measure(
         unseen = [trial.unseen for trial in own]
         return compare_batch(pairing, batch, run.tensors, layers, detailed), unseen
 
-    result = Measurement.empty(pairing, varied=len(samples) >= _VARIED_SAMPLES)
+    result = Verdict.empty(pairing, varied=len(samples) >= _VARIED_SAMPLES)
     jobs = trial_batches(samples, trials, pairing.machine.batch_size)
     with progress("Comparing with the float model", len(trials)) as advance:
         for compared, unseen in pairing.machine.map(
-            compare, jobs, lambda job: pairing.device_inputs(job[1])
+            compare, jobs, lambda job: pairing.draft.device_inputs(job[1])
         ):
             result.add(compared, unseen)
             advance(len(unseen))
@@ -172,7 +173,7 @@ def compare_batch(
     detailed: bool = False,
 ) -> Compared:
     """Every output, and these layers, of one batch's tensors."""
-    graph = pairing.prepared.legal
+    graph = pairing.draft.graph
     layers = [link for link in layers if not isinstance(link.node.op, ops.Detection | ops.ArgMax)]
     wanted = {link.node for link in layers if link.node.equals or link.node.inputs}
     floats = pairing.references(batch, wanted | graph.output_nodes)

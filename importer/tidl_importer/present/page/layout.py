@@ -23,14 +23,14 @@ class _Item:
 
 
 @dataclass
-class Layout:
+class Drawing:
     # Each record's top left corner; each edge's SVG path, with the records at its ends.
     corners: list[tuple[float, float]]
     edges: list[tuple[str, int, int]]
     size: tuple[float, float]
 
 
-def lay_out(net: Net) -> Layout:
+def lay_out(net: Net) -> Drawing:
     writer = {
         tensor.data_id: i for i, record in enumerate(net.records) for tensor in record.outputs
     }
@@ -55,7 +55,7 @@ def lay_out(net: Net) -> Layout:
     left = min(item.x - item.width / 2 for item in items) - _GAP
     for item in items:
         item.x = round(item.x - left)
-    return Layout(
+    return Drawing(
         [(node.x - NODE_WIDTH / 2, node.top) for node in nodes],
         [(_path(route), source, target) for route, source, target in links],
         (max(item.x + item.width / 2 for item in items) + _GAP, max(n.top for n in nodes) + _ROW),
@@ -87,5 +87,6 @@ def _path(route: list[_Item]) -> str:
         middle = (y + item.top) / 2
         parts.append(f"C{x},{middle} {item.x},{middle} {item.x},{item.top}")
         x, y = item.x, item.top + NODE_HEIGHT
-        parts += [f"V{y}"] * (item is not route[-1])
+        if item is not route[-1]:
+            parts.append(f"V{y}")
     return " ".join(parts)

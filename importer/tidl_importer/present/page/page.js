@@ -28,7 +28,7 @@ const errorMeasure = (key) => ({
   legend: ["SQNR 30 dB or more", "20 to 30", "10 to 20", "under 10"],
 });
 const MEASURES = {
-  ...("ok" in report && {
+  ...(layers.some((layer) => layer.error) && {
     "accumulated error": errorMeasure("sqnr_db"),
     "error of the layer alone": errorMeasure("alone_sqnr_db"),
   }),
@@ -142,7 +142,7 @@ function search() {
 
 document.title = `${report.title}: TIDL report`;
 byId("title").append(report.title);
-fill(byId("verdict"), { class: "ok" in report ? (report.ok ? "good" : "bad") : "quiet" }, [report.verdict]);
+fill(byId("verdict"), { class: report.style }, [report.verdict]);
 for (const [title, lines] of Object.entries(report.sections)) {
   if (lines.length) byId("summary").append(html("h3", {}, title), html("ul", {}, ...lines.map((line) => html("li", {}, line))));
 }

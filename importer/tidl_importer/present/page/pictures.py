@@ -46,7 +46,7 @@ def _mosaic(maps: Array) -> str:
     across = math.ceil(math.sqrt(len(maps)))
     shrink = min(_TILE * math.sqrt(_CHANNELS) / across / max(maps.shape[1:]), 1)
     height, width = (max(round(side * shrink), 1) for side in maps.shape[1:])
-    sheet = np.full((-(-len(maps) // across), height + 1, across, width + 1), 255, np.uint8)
+    sheet = np.full((math.ceil(len(maps) / across), height + 1, across, width + 1), 255, np.uint8)
     for index, plane in enumerate(np.nan_to_num(maps).clip(0, 1).astype(np.float32)):
         tile = cv2.resize(plane, (width, height), interpolation=cv2.INTER_AREA)
         sheet[index // across, :height, index % across, :width] = tile * 255
