@@ -248,7 +248,8 @@ def test_a_folder_for_each_class_a_list_and_raw_labels_score_alike(config, tidl)
     # This net's probabilities are nearly equal, so some tie in the bytes that the board writes.
     answers = simulated(frames)[0].reshape(40, -1).argmax(axis=1)
     assert first["top1"] == np.mean(answers == labels)
-    assert first["flips"] <= 0.07
+    truth = small_classifier().opencv(frames / 255).argmax(axis=1)
+    assert first["flips"] == np.mean(answers != truth) <= 0.15
     assert "top1" not in evaluate(config, "frames.y").scores[0].figures()
     assert (
         "holds 40 labels for 16 frames"

@@ -18,7 +18,8 @@ def results(graph, *inputs):
 
 
 def refusal(path):
-    return "\n".join(map(str, check_model(path).refusal.violations))
+    refusal = check_model(path).refusal
+    return "\n".join(map(str, refusal.violations if refusal else []))
 
 
 def parsed(text):

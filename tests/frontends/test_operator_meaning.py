@@ -60,7 +60,7 @@ def assert_runs_as(path, inputs, outputs, tolerance=1e-4):
 
 
 def refusals(path):
-    return " ".join(violation.found for violation in check_model(path).refusal.violations)
+    return " ".join(found["found"] for found in check_model(path).to_json()["violations"])
 
 
 @pytest.mark.parametrize(

@@ -48,9 +48,7 @@ def advise_cut(
             return None
         shorter = Graph.of((model.tensors[names[node]] for node in ends), graph.nodes)
         if not (found := check(shorter)):
-            known = not any(
-                isinstance(n.op, ops.HostOnly) and n.op.dims is None for n in graph.nodes
-            )
+            known = all(node.has_known_shape for node in graph.nodes)
             share = _work(shorter) / max(_work(graph), 1) if known else None
             return Cut([names[node] for node in ends], share)
     return None

@@ -8,7 +8,6 @@ from tidl_importer.compiler.contract.opening import open_samples, sample_entries
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType, load_model
 from tidl_importer.frontends.model import Model, RefusalError
-from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Source
 from tidl_importer.passes.legalise import Options, legalise
@@ -72,9 +71,8 @@ def job_for(settings: Settings, entries: list[Entry] | None) -> Job:
     model = load_model(settings.model, settings.weights, settings.model_type, settings.size, mean)
     graph = _cut(model, settings)
     for node in graph.nodes:
-        fault = node.op.fault if isinstance(node.op, ops.HostOnly) else None
-        if fault and not isinstance(fault, RefusalError):
-            raise fault
+        if node.fault and not isinstance(node.fault, RefusalError):
+            raise node.fault
     warnings = [*config.notes, *model.warnings]
     if entries is None:
         contracts = [Contract(node.name, as_map(node.shape)) for node in graph.inputs]

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tidl_importer.device import sizes
+from tidl_importer.device.forms import MAX_SPLIT_SPAN, deconvolution_fits, window_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
 from tidl_importer.ir.graph import Graph, Node, Source
-from tidl_importer.passes.convolutions import MAX_SPLIT_SPAN, window_fits
-from tidl_importer.passes.upsampling import deconvolution_fits
 from tidl_proto.net import MAX_BUFFERS, MAX_LAYER_INPUTS, MAX_RECORDS
 
 MANUAL = "TI's SDK 6.3 manual"

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tidl_importer.device.forms import centres_every_window, is_centred, is_partition, mixes_methods
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.passes import offsets
-from tidl_importer.passes.channels import is_partition
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import UNSET_RANGE, Descriptor, LayerType, Layout, Net, Record
 from tidl_proto.priors import encode_priors
@@ -56,8 +55,8 @@ class Lowered:
 def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None = None) -> Lowered:
     """With no `layout`, the older one if the net's windows allow it."""
     size = 1 if bits <= 8 else 2
-    layout = layout or (Layout.CURRENT if offsets.mixes_methods(graph) else Layout.OLDER)
-    all_centred = offsets.centres_every_window(graph)
+    layout = layout or (Layout.CURRENT if mixes_methods(graph) else Layout.OLDER)
+    all_centred = centres_every_window(graph)
     result = Lowered(graph, Net([], size, size, layout=layout))
     records = result.net.records
     for node in _in_record_order(graph):
@@ -66,7 +65,7 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None
         outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
         inputs = [result.tensor[x].with_range(0, 0) for x in node.inputs]
         record = Record(*_type_and_parameters(node), inputs, weight_bits=bits if size > 1 else 0)
-        if all_centred or offsets.is_centred(node):
+        if all_centred or is_centred(node):
             _centre(record)
         for output in outputs:
             tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)

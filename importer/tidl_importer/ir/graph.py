@@ -11,7 +11,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import Op, Shape
-from tidl_proto.errors import Place
+from tidl_proto.errors import InputError, Place
 from tidl_sim.fixed import Array
 
 
@@ -77,6 +77,19 @@ class Node:
             case ops.Eltwise() if min(op.coefficients, default=0) < 0:
                 return True
         return any(signs)
+
+    @property
+    def is_computable(self) -> bool:
+        return not isinstance(self.op, ops.HostOnly) or self.op.function is not None
+
+    @property
+    def has_known_shape(self) -> bool:
+        return not isinstance(self.op, ops.HostOnly) or self.op.dims is not None
+
+    @property
+    def fault(self) -> InputError | None:
+        """Why the layer could not be read, if it could not."""
+        return self.op.fault if isinstance(self.op, ops.HostOnly) else None
 
     def becomes(self, op: Op, *inputs: "Node") -> "Node":
         """Another way to compute the same values."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.device import sizes
+from tidl_importer.device.forms import is_partition
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
@@ -191,14 +192,6 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
         for i, (block, x) in enumerate(zip(blocks, sources, strict=True))
     ]
     return node.becomes(ops.Eltwise(activation=op.activation), *pieces)
-
-
-def is_partition(slices: list[Node]) -> bool:
-    """Whether one Slice record can write these, which come from one tensor."""
-    bounds = sorted((x.op.start, x.op.stop) for x in slices if isinstance(x.op, ops.Slice))
-    starts, stops = zip(*bounds, strict=True)
-    whole = (*starts, slices[0].input.channels) == (0, *stops)
-    return whole and len(slices) <= MAX_LAYER_INPUTS and len(slices[0].shape) == 3
 
 
 @rule("part of a tensor picked by a layer with weights")

@@ -7,26 +7,15 @@ from itertools import product
 import numpy as np
 
 from tidl_importer.device import sizes
+from tidl_importer.device.forms import MAX_SPLIT_SPAN, window_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
 from tidl_sim.convolution import undilated
 from tidl_sim.windows import Pair, Window, pair
 
-MAX_SPLIT_SPAN = 25
 MAX_PAD_CHAIN = 128
 _CROP_STEP = 3
-
-
-def window_fits(op: ops.Conv) -> bool:
-    window = op.window
-    return (
-        window.stride in sizes.CONV_STRIDES
-        and window.dilation[0] == window.dilation[1] in sizes.DILATIONS
-        and max(window.span) <= sizes.MAX_SPAN
-        and (op.centred or window.before == window.after)
-        and 0 <= min(window.before) <= max(window.before) <= sizes.MAX_PAD
-    )
 
 
 @rule("stride above 2 finished by a pooling layer that picks every n-th value")

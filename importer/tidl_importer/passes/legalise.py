@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tidl_importer.device import sizes as device
+from tidl_importer.device.forms import has_depthwise, mixes_methods
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph
 from tidl_importer.ir.rewrite import Rewrite, Rule, rewrite
@@ -45,9 +46,9 @@ def _keeps_centring(graph: Graph, log: list[Rewrite], layout: Layout | None) -> 
     if not centred:
         return True
     shrunk = any(entry.summary == offsets.centre_window.summary for entry in log)
-    if not shrunk and not offsets.has_depthwise(graph):
+    if not shrunk and not has_depthwise(graph):
         return False
-    if layout is Layout.CURRENT or not offsets.mixes_methods(graph):
+    if layout is Layout.CURRENT or not mixes_methods(graph):
         return True
     # The older layout cannot mix methods. Without method 1, a centred kernel grows by 2.
     return layout is None and any(op.window.kernel[0] + 2 > device.MAX_KERNEL for op in centred)

@@ -8,48 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.device import sizes
+from tidl_importer.device.forms import window_fits
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.convolutions import window_fits
-from tidl_sim.windows import Window
-
-
-def is_centred(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv) and node.op.centred
-
-
-def has_depthwise(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Conv) and node.op.is_depthwise for node in graph.nodes)
-
-
-def pads_as_same(window: Window, size: ops.Shape) -> bool:
-    same = window.same(size)
-    return same.before == window.before and same.output(size) == window.output(size)
-
-
-def allows_centring(node: Node) -> bool:
-    """Whether method 1 gives this node's values, in a form that TI's nets have under it."""
-    op = node.op
-    if isinstance(op, ops.Deconv):
-        return False
-    if not isinstance(op, ops.Conv | ops.Pool):
-        return True
-    window, size = op.window, node.input.shape[1:]
-    if window.stride == (1, 1):
-        odd = all(span % 2 for span in window.span)
-        return window.before == (0, 0) or (odd and pads_as_same(window, size))
-    return window.stride == (2, 2) and min(window.kernel) > 1 and pads_as_same(window, size)
-
-
-def mixes_methods(graph: Graph) -> bool:
-    return any(map(is_centred, graph.nodes)) and not all(map(allows_centring, graph.nodes))
-
-
-def centres_every_window(graph: Graph) -> bool:
-    """Whether the whole net takes method 1, as all of TI's nets with depthwise layers do."""
-    wanted = any(map(is_centred, graph.nodes)) or has_depthwise(graph)
-    return wanted and all(map(allows_centring, graph.nodes))
 
 
 @rule("uneven padding stored as TensorFlow's SAME")

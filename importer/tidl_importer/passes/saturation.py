@@ -23,7 +23,7 @@ def needed_limits(graph: Graph, batches: Iterable[Sequence[Array]]) -> dict[Node
     A limit does no work if, on every frame, it changes the tensor by less than rounding does.
     """
     clips = {n: n.op for n in graph.nodes if isinstance(n.op, ops.Clip) and is_saturation(n)}
-    if not clips or any(isinstance(n.op, ops.HostOnly) and not n.op.function for n in graph.nodes):
+    if not clips or not all(node.is_computable for node in graph.nodes):
         return {}
     low_works: set[Node] = set()
     high_works: set[Node] = set()

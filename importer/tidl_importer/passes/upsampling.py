@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device.forms import DOUBLING, deconvolution_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
@@ -14,13 +15,8 @@ from tidl_sim.convolution import undilated
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
-DOUBLING = Window((4, 4), (2, 2), before=(1, 1), after=(1, 1))
 _ZEROS_BETWEEN = (0, 1, 0, 0)
 _REPEAT = (0, 1, 1, 0)
-
-
-def deconvolution_fits(op: ops.Deconv) -> bool:
-    return op.window == DOUBLING and op.groups == op.inputs == op.outputs
 
 
 @rule("deconvolution written in the device's 4x4 form")

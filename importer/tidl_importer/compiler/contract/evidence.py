@@ -123,8 +123,7 @@ def _runnable(graph: Graph, source: Node) -> list[Node]:
     """The nodes that can be computed from `source` alone."""
     known = {source: None}
     for node in graph.nodes:
-        opaque = isinstance(node.op, ops.HostOnly) and node.op.function is None
-        if node.inputs and not opaque and all(x in known for x in node.inputs):
+        if node.inputs and node.is_computable and all(x in known for x in node.inputs):
             known[node] = None
     return list(known)
 
