@@ -12,11 +12,11 @@ from support.onnx_net import OnnxNet
 from tidl_importer import History, Machine, compare, import_model
 from tidl_importer.config.steps import Step
 from tidl_importer.ir.graph import Graph
-from tidl_importer.quantise import plan
+from tidl_importer.quantise.fit.regression import refitted
+from tidl_importer.quantise.fit.rows import Samples
 from tidl_importer.quantise.gradients import squared_gradients
-from tidl_importer.quantise.logits import best_window
-from tidl_importer.quantise.refit import refitted
-from tidl_importer.quantise.rows import Samples
+from tidl_importer.quantise.plan import planner
+from tidl_importer.quantise.plan.logits import best_window
 from tidl_sim.ranges import FROZEN
 
 EVERY_STEP = [step.value for step in Step]
@@ -207,7 +207,7 @@ def test_an_addend_s_range_leaves_out_what_the_relu_after_the_sum_removes():
 def test_a_step_that_hurts_on_held_out_frames_is_skipped(monkeypatch):
     net = two_layers()[0]
     monkeypatch.setattr(
-        plan, "equalise", lambda _, floors, *__: np.r_[1, np.geomspace(1, 300, len(floors) - 1)]
+        planner, "equalise", lambda _, floors, *__: np.r_[1, np.geomspace(1, 300, len(floors) - 1)]
     )
     assert import_model(net.config(frames=64)).binaries.quantised.skipped == [Step.EQUALISE]
     assert quality(net) > 35

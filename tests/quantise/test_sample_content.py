@@ -16,9 +16,9 @@ from tidl_importer.config.settings import Settings
 from tidl_importer.config.steps import ALL_STEPS
 from tidl_importer.progress import silent
 from tidl_importer.quantise import accurate
-from tidl_importer.quantise.content import distinct_content
-from tidl_importer.quantise.full_range import Widening
-from tidl_importer.quantise.logits import best_window
+from tidl_importer.quantise.observe.scenes import distinct_content
+from tidl_importer.quantise.observe.widening import Widening
+from tidl_importer.quantise.plan.logits import best_window
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
 from tidl_sim.ssd import softmax

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tidl_importer import Machine
-from tidl_importer.quantise.plain import full_range
+from tidl_importer.quantise.ti import full_range
 from tidl_proto.net import UNSET_RANGE, LayerType, Layout, decode_net, encode_net, read_net
 from tidl_proto.params import decode_params, encode_params
 from tidl_proto.priors import decode_priors, encode_priors

@@ -15,7 +15,7 @@ from tidl_importer.ir.base import describe
 from tidl_importer.ir.graph import Output
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.fit import Quantised
+from tidl_importer.quantise.result import Quantised
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.store import FrameStore
 from tidl_proto import manifest as m

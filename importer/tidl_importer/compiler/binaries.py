@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from tidl_importer.compiler.draft import Draft
 from tidl_importer.device.cores import assign_cores
 from tidl_importer.progress import Progress
-from tidl_importer.quantise import accurate, plain
-from tidl_importer.quantise.fit import Quantised
+from tidl_importer.quantise import accurate, ti
+from tidl_importer.quantise.result import Quantised
 from tidl_importer.samples.store import FrameStore
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
@@ -25,7 +25,7 @@ def make_binaries(draft: Draft, samples: FrameStore, progress: Progress) -> Bina
     settings, lowered = draft.job.settings, draft.lowered
     frames = (samples.data, len(samples))
     if settings.ti_method:
-        quantised = plain.quantise(lowered, *frames, settings.round_add, settings.bits, progress)
+        quantised = ti.quantise(lowered, *frames, settings.round_add, settings.bits, progress)
     else:
         quantised = accurate.quantise(lowered, *frames, settings.steps, settings.bits, progress)
     net = quantised.net

@@ -6,7 +6,7 @@ import numpy as np
 
 from tidl_importer.diagnose.findings import Differences, Fault, Finding, Row
 from tidl_importer.ir import ops
-from tidl_importer.quantise.statistics import is_rounded
+from tidl_importer.quantise.observe.statistics import is_rounded
 from tidl_importer.samples.contract import Contract
 from tidl_importer.verify.pairing import Pairing
 from tidl_importer.verify.scores import DOUBTFUL_DB, FAILING_DB

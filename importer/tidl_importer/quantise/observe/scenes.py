@@ -13,10 +13,15 @@ import numpy as np
 
 from tidl_importer.ir.graph import Graph
 from tidl_importer.progress import Progress
-from tidl_importer.quantise.extents import margin
-from tidl_importer.quantise.full_range import Widening
-from tidl_importer.quantise.statistics import FrameReader, is_rounded, spread, studied_count
-from tidl_importer.quantise.variants import variant
+from tidl_importer.quantise.observe.statistics import (
+    FrameReader,
+    is_rounded,
+    margin,
+    spread,
+    studied_count,
+)
+from tidl_importer.quantise.observe.variants import variant
+from tidl_importer.quantise.observe.widening import Widening
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 

@@ -3,26 +3,27 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 
-from tidl_importer.config.steps import Step, Steps
+from tidl_importer.config.steps import Steps
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.scales import average_shortfall
-from tidl_importer.quantise import storing
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.layer import LayerFit, fit_layer
-from tidl_importer.quantise.plan import Plan, Target
-from tidl_importer.quantise.statistics import FrameReader, Statistics
+from tidl_importer.quantise.fit import storing
+from tidl_importer.quantise.fit.weighted import LayerFit, fit_layer
+from tidl_importer.quantise.observe.statistics import FrameReader, Statistics
+from tidl_importer.quantise.plan.planner import Plan, Target
+from tidl_importer.quantise.result import Quantised
 from tidl_importer.quantise.ties import is_head
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import InputError
-from tidl_proto.net import Net, Record
+from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_proto.priors import encode_priors
 from tidl_sim import fixed, parallel
@@ -37,16 +38,6 @@ from tidl_sim.ranges import GivenRanges
 _K_CHOICES = 8
 # A K that the plan meant to be whole must not be lost to the rounding of Qs.
 _K_SLACK = 0.4
-
-
-@dataclass
-class Quantised:
-    net: Net
-    params: list[RecordParams]
-    encodings: dict[Node, Encoding] = field(default_factory=dict)
-    skipped: list[Step] = field(default_factory=list)
-    # The sample frames that any weight or bias was fitted on.
-    fitted: list[int] = field(default_factory=list)
 
 
 class Fitter:

@@ -40,6 +40,11 @@ def spread(total: int, most: int) -> list[int]:
     return [index * total // count for index in range(count)]
 
 
+def margin(frames: int) -> float:
+    """How far new frames may outdo these: twice for one frame, and 4% more for 64."""
+    return float(1 + frames**-0.75)
+
+
 def studied_count(largest_tensor: int) -> int:
     worthwhile = int(np.clip(_CHEAP_BYTES // largest_tensor, *_STUDIED_FRAMES))
     return min(max(_STUDIED_BYTES // largest_tensor, 8), worthwhile)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.quantise import magnitudes
+from tidl_importer.quantise.fit import magnitudes
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams

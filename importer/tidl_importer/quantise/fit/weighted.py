@@ -10,12 +10,12 @@ import numpy as np
 from tidl_importer.config.steps import Step, Steps
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise import magnitudes, storing
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.plan import Plan, Target, with_gain
-from tidl_importer.quantise.rounding import Problem, Rounded, round_weights
-from tidl_importer.quantise.rows import Samples, mean_row, patches, thinned
-from tidl_importer.quantise.statistics import Observed
+from tidl_importer.quantise.fit import magnitudes, storing
+from tidl_importer.quantise.fit.rounding import Problem, Rounded, round_weights
+from tidl_importer.quantise.fit.rows import Samples, mean_row, patches, thinned
+from tidl_importer.quantise.observe.statistics import Observed
+from tidl_importer.quantise.plan.planner import Plan, Target, with_gain
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_sim import fixed

@@ -12,8 +12,8 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise.extents import Extent, usual_peaks
-from tidl_importer.quantise.statistics import Observed, unpooled_shape
+from tidl_importer.quantise.observe.statistics import Observed, unpooled_shape
+from tidl_importer.quantise.plan.extents import Extent, usual_peaks
 from tidl_sim.fixed import Array, top
 
 # Steps are powers of 2 ** (1 / _OCTAVE), so that tensors can agree on one, or on its double.

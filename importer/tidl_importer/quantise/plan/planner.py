@@ -9,18 +9,18 @@ from tidl_importer.config.steps import Step, Steps
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.passes.scales import average_shortfall
-from tidl_importer.quantise import logits
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.equalise import equalise
-from tidl_importer.quantise.extents import (
+from tidl_importer.quantise.observe.sensitivity import Sensitivity
+from tidl_importer.quantise.observe.statistics import Observed, is_rectified_addend, is_rounded
+from tidl_importer.quantise.plan import logits
+from tidl_importer.quantise.plan.equalise import equalise
+from tidl_importer.quantise.plan.extents import (
     Extent,
     centring_offsets,
     extent,
     needs_relu6,
 )
-from tidl_importer.quantise.ranges import Member, Range, least_error_steps
-from tidl_importer.quantise.sensitivity import Sensitivity
-from tidl_importer.quantise.statistics import Observed, is_rectified_addend, is_rounded
+from tidl_importer.quantise.plan.ranges import Member, Range, least_error_steps
 from tidl_importer.quantise.ties import UNIT_GAIN, Ties, real_ends, tie
 from tidl_sim.fixed import Array
 from tidl_sim.kernels.merging import concat_factors

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tidl_importer.quantise.full_range import LEAST_SPAN
+from tidl_importer.quantise.observe.widening import LEAST_SPAN
 from tidl_sim.fixed import Array
 
 # The smallest crop, as a share of each side. Smaller ones are too blurred to be like photographs.

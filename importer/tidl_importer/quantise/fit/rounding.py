@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.config.steps import Step, Steps
-from tidl_importer.quantise.refit import refitted
-from tidl_importer.quantise.rows import Samples, mean_row, scatter, thinned
+from tidl_importer.quantise.fit.regression import refitted
+from tidl_importer.quantise.fit.rows import Samples, mean_row, scatter, thinned
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 

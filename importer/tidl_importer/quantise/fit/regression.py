@@ -7,7 +7,7 @@ Fitting each layer on the quantised net's own inputs follows AdaQuant (2021).
 
 import numpy as np
 
-from tidl_importer.quantise.rows import Samples
+from tidl_importer.quantise.fit.rows import Samples
 from tidl_sim.fixed import Array
 
 # A refit is worth its time up to so many inputs, given so many rows for each.

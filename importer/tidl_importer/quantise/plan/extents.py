@@ -7,7 +7,7 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.statistics import KEPT_EXTREMES, Observed, is_rounded
+from tidl_importer.quantise.observe.statistics import KEPT_EXTREMES, Observed, is_rounded, margin
 from tidl_sim.fixed import Array
 
 # A channel reaches the mean of this share of the frames' peaks, and this many deviations.
@@ -31,11 +31,6 @@ class Extent(NamedTuple):
     # What each channel is taken to reach, allowing for those that the samples barely stir.
     reach: Array
     offset: Array
-
-
-def margin(frames: int) -> float:
-    """How far new frames may outdo these: twice for one frame, and 4% more for 64."""
-    return float(1 + frames**-0.75)
 
 
 def usual_peaks(frames: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise.statistics import unpooled_shape
+from tidl_importer.quantise.observe.statistics import unpooled_shape
 from tidl_sim.fixed import Array, Tensor
 from tidl_sim.windows import Window, channels_last, window_view
 

@@ -9,9 +9,9 @@ from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.fit import Quantised
-from tidl_importer.quantise.statistics import FrameReader
-from tidl_importer.quantise.storing import store_weights
+from tidl_importer.quantise.fit.storing import store_weights
+from tidl_importer.quantise.observe.statistics import FrameReader
+from tidl_importer.quantise.result import Quantised
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams

@@ -16,8 +16,14 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.progress import Progress
-from tidl_importer.quantise.extents import extent, is_plain_sum
-from tidl_importer.quantise.statistics import FrameReader, Observed, Statistics, is_rounded, observe
+from tidl_importer.quantise.observe.statistics import (
+    FrameReader,
+    Observed,
+    Statistics,
+    is_rounded,
+    observe,
+)
+from tidl_importer.quantise.plan.extents import extent, is_plain_sum
 from tidl_sim.fixed import Array
 
 # The JSON beside the net holds each matrix, to this many decimals.

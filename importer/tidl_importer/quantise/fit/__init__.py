@@ -1,0 +1,1 @@
+"""Each record's integers, fitted in order on the bytes that the simulated device delivers."""

@@ -1,0 +1,1 @@
+"""The gains, offsets and step that each tensor should have, chosen before any weight is rounded."""
