@@ -31,9 +31,15 @@ _MATERIAL = 0.1
 def quantise(
     lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
 ) -> Quantised:
+    content = distinct_content(lowered.graph, read, frames, progress)
+    return quantise_on(lowered, content, steps, bits, progress)
+
+
+def quantise_on(
+    lowered: Lowered, content: Content, steps: Steps, bits: int, progress: Progress
+) -> Quantised:
     with parallel.single_threaded_blas():
-        graph = lowered.graph
-        content, mixings = distinct_content(graph, read, frames, progress), {}
+        graph, mixings = lowered.graph, {}
         if Step.MIXING in steps:
             mixings = choose_mixings(graph, content.read, len(content.scenes), progress)
         stored = lowered.on(mixed(graph, mixings)) if mixings else lowered

@@ -81,7 +81,8 @@ def _is_widened(frame: int, scenes: int) -> bool:
 
 
 def distinct_content(graph: Graph, read: FrameReader, total: int, progress: Progress) -> Content:
-    scenes = _scenes(graph, read, total, progress) if total > 1 else [0]
+    with parallel.single_threaded_blas():
+        scenes = _scenes(graph, read, total, progress) if total > 1 else [0]
     some = read([scenes[index] for index in spread(len(scenes), _RANGE_FRAMES)])
     widenings = [Widening.of(x, margin(len(scenes))) for x in some]
     changed = any(widening.is_needed for widening in widenings)
