@@ -6,12 +6,12 @@ python docs/tables.py
 import re
 from pathlib import Path
 
-from tidl_importer.config import settings
+from tidl_importer.config.keys import ImportConfig
 from tidl_importer.device import limits
 from tidl_importer.frontends import caffe, onnx, tensorflow, tflite
 from tidl_importer.ir.rewrite import Rule
 from tidl_importer.passes import legalise
-from tidl_proto import inference
+from tidl_proto.inference import InferenceConfig
 from tidl_sim.assumptions import ASSUMPTIONS
 
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -46,8 +46,8 @@ def blocks():
     }
     rules = [*((limit.rule, limit.source) for limit in limits.LAYER_LIMITS), *limits.NET_LIMITS]
     return {
-        "import_keys": keys(settings.KEYS),
-        "inference_keys": keys(inference.KEYS),
+        "import_keys": keys(ImportConfig.declared()),
+        "inference_keys": keys(key for key in InferenceConfig.declared() if key.meaning),
         "layers": table(
             ["Format", "Read"], ([name, ", ".join(known)] for name, known in formats.items())
         ),

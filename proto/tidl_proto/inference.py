@@ -4,54 +4,145 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from tidl_proto.config import Key
+from tidl_proto.config import Config, Key, optional, required
 from tidl_proto.errors import InputError, Place, excerpt
 from tidl_proto.files import read_text, typed_path
-
-KEYS = (
-    Key("netBinFile", "required", "net.bin, in either layout"),
-    Key("paramsBinFile", "required", "params.bin"),
-    Key("inData", "required", "raw frames, or anything that `sampleInData` takes"),
-    Key("outData", "none", "gets every frame's outputs, as the board writes them"),
-    Key("numFrames", "all", "frames to run; the input starts again when it ends, as in tidl-api"),
-    Key("inWidth", "the net's", "must be the net's"),
-    Key("inHeight", "the net's", "must be the net's"),
-    Key("inNumChannels", "the net's", "must be the net's; 1 says that grey frames have one plane"),
-    Key("inElementType", "the net's", "must be the net's: 0 unsigned, 1 signed"),
-    Key("preProcType", "as imported, or 0", "how images are prepared; raw frames are not"),
-    Key("rawImage", "from the extension", "1 for raw planar frames, 0 for images"),
-    Key("quantHistoryParam1", "20", "percent that a range moves after each of the first 10 frames"),
-    Key("quantHistoryParam2", "5", "percent that it moves after each later frame"),
-    Key("quantMargin", "0", "percent by which ranges are widened"),
-    Key(
-        "enableTrace",
-        "false",
-        "writes the last frame's `trace_dump_*.bin` and `.info`, as tidl-api",
-    ),
-    Key("traceDumpBaseName", "none", "writes the last frame's `.y` traces, as TI's simulator"),
-    Key("writeOutput", "1", "0 does not write outData"),
-    Key("writeQ", "0", "1 adds each output's Q after each frame"),
-    Key("readQ", "0", "1 reads those Qs, when inData is what an earlier group wrote"),
-    Key("compareRef", "0", "1 compares with outData instead of writing it; a difference exits 1"),
-    Key(
-        "updateNetWithStats", "0", "1 sets the ranges from these frames first, as TI's calibration"
-    ),
-    Key("outputNetBinFile", "none", "gets the net with those ranges"),
-    Key("layerIndex2LayerGroupId", "none", "moves records to other groups"),
-    Key("layersGroupId", "1", "the group that runs with `runFullNet = 0`"),
-    Key("runFullNet", "1", "0 runs one group, from its own inputs to its own outputs"),
+from tidl_proto.values import (
+    Parser,
+    Setting,
+    as_written,
+    flag,
+    input_path,
+    integer,
+    output_path,
+    preset_number,
 )
-# These would change the result, and only their usual values are supported.
-FIXED = {"randInput": 0, "noZeroCoeffsPercentage": 100}
-WITHOUT_EFFECT = (
+
+_LIST_LINE = re.compile(r"([012])(?:\s+(.*))?")
+_GROUP_PAIR = re.compile(r"\{\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\}")
+
+
+def _group_of_records(setting: Setting) -> dict[int, int]:
+    if _GROUP_PAIR.sub("", setting.text).replace(",", "").split() not in (["{", "}"], ["{}"]):
+        raise setting.error("cannot be read", "write it as { {12, 2}, {13, 2} }")
+    return {int(index): int(group) for index, group in _GROUP_PAIR.findall(setting.text)}
+
+
+def _name_pattern(setting: Setting) -> Path:
+    """A prefix of file names, with `*` for the rest, so that a final slash is kept."""
+    input_path(setting)
+    return typed_path(f"{setting.text}*")
+
+
+def _only(usual: int) -> Parser[None]:
+    def parse(setting: Setting) -> None:
+        if integer()(setting) != usual:
+            raise setting.error(f"is supported only as {usual}", "remove it")
+
+    return parse
+
+
+# tidl-api's subgraph keys, and the test-case keys of TI's simulator.
+_WITHOUT_EFFECT = (
     "writeInput", "testCaseName", "testCaseDesc", "performanceTestcase",
     "inConvType", "inIsSigned", "inScaleF2Q", "inIsNCHW",
     "outConvType", "outIsSigned", "outScaleF2Q", "outIsNCHW",
 )  # fmt: skip
-ALL_KEYS = (*KEYS, *(Key(name, "", "") for name in (*FIXED, *WITHOUT_EFFECT)))
 
-_LIST_LINE = re.compile(r"([012])(?:\s+(.*))?")
+
+class InferenceConfig(Config):
+    """The keys of tidl-api's config and of TI's simulator's."""
+
+    net = required("netBinFile", input_path, "net.bin, in either layout")
+    params = required("paramsBinFile", input_path, "params.bin")
+    in_data = required("inData", input_path, "raw frames, or anything that `sampleInData` takes")
+    out_data = optional(
+        "outData", output_path, "none", "gets every frame's outputs, as the board writes them"
+    )
+    frames = optional(
+        "numFrames",
+        integer(),
+        "all",
+        "frames to run; the input starts again when it ends, as in tidl-api",
+    )
+    width = optional("inWidth", integer(), "the net's", "must be the net's")
+    height = optional("inHeight", integer(), "the net's", "must be the net's")
+    channels = optional(
+        "inNumChannels",
+        integer(),
+        "the net's",
+        "must be the net's; 1 says that grey frames have one plane",
+    )
+    element_type = optional(
+        "inElementType", integer(), "the net's", "must be the net's: 0 unsigned, 1 signed"
+    )
+    preset = optional(
+        "preProcType",
+        preset_number,
+        "as imported, or 0",
+        "how images are prepared; raw frames are not",
+    )
+    raw = optional("rawImage", flag, "from the extension", "1 for raw planar frames, 0 for images")
+    early_history = Key(
+        "quantHistoryParam1",
+        integer(0, 100),
+        "20",
+        "percent that a range moves after each of the first 10 frames",
+    )
+    late_history = Key(
+        "quantHistoryParam2", integer(0, 100), "5", "percent that it moves after each later frame"
+    )
+    margin = Key("quantMargin", integer(0, 1000), "0", "percent by which ranges are widened")
+    board_traces = Key(
+        "enableTrace",
+        flag,
+        "false",
+        "writes the last frame's `trace_dump_*.bin` and `.info`, as tidl-api",
+    )
+    trace_pattern = optional(
+        "traceDumpBaseName",
+        _name_pattern,
+        "none",
+        "writes the last frame's `.y` traces, as TI's simulator",
+    )
+    write_output = Key("writeOutput", flag, "1", "0 does not write outData")
+    write_q = Key("writeQ", flag, "0", "1 adds each output's Q after each frame")
+    read_q = Key("readQ", flag, "0", "1 reads those Qs, when inData is what an earlier group wrote")
+    compare = Key(
+        "compareRef",
+        flag,
+        "0",
+        "1 compares with outData instead of writing it; a difference exits 1",
+    )
+    calibrate = Key(
+        "updateNetWithStats",
+        flag,
+        "0",
+        "1 sets the ranges from these frames first, as TI's calibration",
+    )
+    calibrated_net = optional(
+        "outputNetBinFile", output_path, "none", "gets the net with those ranges"
+    )
+    moved_records = optional(
+        "layerIndex2LayerGroupId", _group_of_records, "none", "moves records to other groups"
+    )
+    group = Key("layersGroupId", integer(), "1", "the group that runs with `runFullNet = 0`")
+    full_net = Key(
+        "runFullNet", flag, "1", "0 runs one group, from its own inputs to its own outputs"
+    )
+    random_input = Key("randInput", _only(0), "0", "only 0: input is never made up")
+    kept_weights = Key(
+        "noZeroCoeffsPercentage", _only(100), "100", "only 100: no weight is dropped"
+    )
+
+    @classmethod
+    def declared(cls) -> list[Key[Any]]:
+        return [
+            *super().declared(),
+            *(optional(name, as_written, "", "") for name in _WITHOUT_EFFECT),
+        ]
 
 
 def configs_in(path: Path) -> list[Path]:

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from tidl_importer import InputError
-from tidl_proto.config import Config, Key
+from tidl_importer.config.keys import ImportConfig
 
 
 def path_of(value, key="outputNetFile"):
     Path("convert.txt").write_text(f"{key} = {value}\n")
-    return Config.read(Path("convert.txt"), [Key(key, "", "")]).path(key)
+    return ImportConfig.read(Path("convert.txt")).values[key]
 
 
 @pytest.mark.parametrize(

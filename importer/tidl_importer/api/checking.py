@@ -1,12 +1,11 @@
 """`tidl check`: the first half of an import, as far as the files that are there allow."""
 
-import re
 from dataclasses import dataclass, replace
 from glob import glob
 from pathlib import Path
 
 from tidl_importer.bundle.write import Destination
-from tidl_importer.compiler.contract.opening import sample_entries
+from tidl_importer.compiler.contract.samples import sample_entries
 from tidl_importer.compiler.draft import Draft, UnsupportedModelError, make_draft
 from tidl_importer.compiler.job import Job, job_for
 from tidl_importer.config.settings import Settings
@@ -16,9 +15,7 @@ from tidl_importer.present import imports
 from tidl_importer.present.net import NetView
 from tidl_importer.present.sections import Result, Section, listed
 from tidl_importer.progress import Progress, silent
-from tidl_proto.config import Overrides
-
-_INPUT_KEY = re.compile(r"in(Mean|Scale|Element|Quant|Data|Resize)|resize|preProc", re.IGNORECASE)
+from tidl_proto.config import Overrides, Role
 
 
 def check_model(
@@ -32,7 +29,7 @@ def check_model(
     try:
         if not job.entries or not has_weights:
             return CheckResult(job, make_draft(job, None))
-        if settings.config.text("outputNetFile") or settings.config.text("outputParamsFile"):
+        if settings.config.has("outputNetFile") or settings.config.has("outputParamsFile"):
             Destination.of(settings.config).check(job.files)
         with job.open_samples(progress) as samples:
             return CheckResult(job, make_draft(job, samples))
@@ -43,11 +40,11 @@ def check_model(
 def _job(settings: Settings) -> Job:
     config, weights = settings.config, settings.weights
     if config.file == settings.model:  # a bare model has no pre-processing, unless it is given
-        return job_for(settings, [] if any(map(_INPUT_KEY.match, config.settings)) else None)
+        return job_for(settings, [] if config.given(Role.INPUT) else None)
     if weights and not weights.exists():
         config.notes.append(f"{weights} does not exist; checked without it")
         settings = replace(settings, weights=None)
-    samples = config.path("sampleInData")
+    samples = config.samples if config.has("sampleInData") else None
     if samples and (samples.exists() or glob(str(samples), recursive=True)):
         return job_for(settings, sample_entries(config))
     if samples:

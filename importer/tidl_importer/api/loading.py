@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tidl_importer import frontends
+from tidl_importer.config.keys import ImportConfig
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Model, tensors_named
@@ -18,12 +19,11 @@ from tidl_importer.frontends.operators.driver import Dialect, translate
 from tidl_importer.frontends.operators.ends import input_value, output_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_proto.config import Config, Overrides
+from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
 from tidl_proto.operators import NUMBER_TYPES, OperatorModel
 from tidl_sim.fixed import Array
 
-_CUT_KEY = "outDataNamesList"
 # The graph computes in float32, which holds every integer up to this.
 _LARGEST_WHOLE = 1 << 24
 
@@ -44,8 +44,8 @@ def load_model(path: Path | str, overrides: Overrides | None = None) -> FloatMod
     model = frontends.load_model(
         settings.model, settings.weights, settings.model_type, settings.size
     )
-    if any(isinstance(node.op, ops.Weighted) for node in model.graph.nodes):
-        settings.config.required_path("inputParamsFile")
+    if not settings.weights and any(isinstance(x.op, ops.Weighted) for x in model.graph.nodes):
+        raise settings.config.missing("inputParamsFile")
     return _CaffeModel(settings, model)
 
 
@@ -187,12 +187,12 @@ class _OperatorModel(FloatModel):
 
 
 def _cut_names(
-    config: Config, tensors: Mapping[str, object], layers: dict[str, list[str]]
+    config: ImportConfig, tensors: Mapping[str, object], layers: dict[str, list[str]]
 ) -> list[str]:
-    if _CUT_KEY not in config.settings:
+    if not config.cut:
         return []
-    names = config.names(_CUT_KEY, {*tensors, *layers})
-    return tensors_named(names, tensors, layers, config.settings[_CUT_KEY].place)
+    names = config.cut.items({*tensors, *layers})
+    return tensors_named(names, tensors, layers, config.cut.place)
 
 
 def _by_name(names: list[str], arrays: Sequence[ArrayLike], where: Path) -> dict[str, Array]:
@@ -234,7 +234,7 @@ def _check_exact(name: str, integers: Array, where: Path) -> None:
 def _computable(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(op := node.op, ops.HostOnly) and op.function is None:
-            hint = f"{_CUT_KEY} can end the model before it"
+            hint = "outDataNamesList can end the model before it"
             raise op.fault or InputError(
                 node.sources[0], f"is {op.what}, which we do not compute", hint
             )

@@ -11,9 +11,9 @@ from tidl_importer.bundle.inference import inference_config, relative
 from tidl_importer.bundle.manifest import Bundle
 from tidl_importer.bundle.traces import write_simulator_traces
 from tidl_importer.compiler.binaries import Binaries
+from tidl_importer.config.keys import ImportConfig
 from tidl_importer.progress import Progress
 from tidl_importer.samples.store import FrameStore
-from tidl_proto.config import Config
 from tidl_proto.inference import is_portable
 from tidl_proto.manifest import beside, digest
 from tidl_proto.outputs import Outputs
@@ -31,9 +31,8 @@ class Destination:
     scratch: Path
 
     @classmethod
-    def of(cls, config: Config) -> "Destination":
-        net, params = map(config.required_path, ("outputNetFile", "outputParamsFile"))
-        return cls(net, params, config.base / "tempDir")
+    def of(cls, config: ImportConfig) -> "Destination":
+        return cls(config.output_net, config.output_params, config.base / "tempDir")
 
     @property
     def binaries(self) -> tuple[Path, Path]:

@@ -30,5 +30,5 @@ def make_binaries(draft: Draft, samples: FrameStore, progress: Progress) -> Bina
         quantised = accurate.quantise(lowered, *frames, settings.steps, settings.bits, progress)
     net = quantised.net
     params = encode_params(quantised.params, net)
-    assign_cores(net, weight_densities(net, params), lowered.names, settings.config)
+    assign_cores(net, weight_densities(net, params), lowered.names, settings.cores)
     return Binaries(draft, quantised, encode_net(net), params)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidl_importer.compiler.contract.choice import choose_contracts
-from tidl_importer.compiler.contract.opening import open_samples, sample_entries
+from tidl_importer.compiler.contract.samples import open_samples, sample_entries
+from tidl_importer.compiler.contract.settle import choose_contracts
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType, load_model
 from tidl_importer.frontends.model import Model, RefusalError
@@ -34,7 +34,7 @@ class Job:
 
     @property
     def model_files(self) -> list[Path]:
-        mean = self.settings.config.path("inMeanFile")
+        mean = self.settings.config.mean_file
         return list(dict.fromkeys([*self.model.files, *filter(None, [mean])]))
 
     @property
@@ -42,7 +42,7 @@ class Job:
         """All that the import reads, and so must not overwrite."""
         config = self.settings.config
         samples = [own.path for entry in self.entries for own in (entry, *entry.others)]
-        return [config.file, *self.model_files, config.required_path("sampleInData"), *samples]
+        return [config.file, *self.model_files, config.samples, *samples]
 
     @property
     def left_for_host(self) -> list[Source]:
@@ -57,8 +57,8 @@ class Job:
 
 def read_job(settings: Settings, progress: Progress) -> Job:
     """For an import, which needs the weights and the samples."""
-    if settings.model_type is ModelType.CAFFE:
-        settings.config.required_path("inputParamsFile")
+    if settings.model_type is ModelType.CAFFE and not settings.weights:
+        raise settings.config.missing("inputParamsFile")
     entries = sample_entries(settings.config)
     with progress("Reading the model", None):
         return job_for(settings, entries)
@@ -67,7 +67,7 @@ def read_job(settings: Settings, progress: Progress) -> Job:
 def job_for(settings: Settings, entries: list[Entry] | None) -> Job:
     """`entries` are the samples. None leaves the pre-processing out too."""
     config = settings.config
-    mean = config.path("inMeanFile")
+    mean = config.mean_file
     model = load_model(settings.model, settings.weights, settings.model_type, settings.size, mean)
     graph = _cut(model, settings)
     for node in graph.nodes:
@@ -86,11 +86,11 @@ def rewrite_options(settings: Settings) -> Options:
 
 
 def _cut(model: Model, settings: Settings) -> Graph:
-    config, key = settings.config, "outDataNamesList"
-    if key not in config.settings or not (names := config.names(key, model.tensors)):
+    cut = settings.config.cut
+    if not cut or not (names := cut.items(model.tensors)):
         return model.graph
     # A step that a rewrite added, such as pool2/sum, stands for the layer that it is part of.
     unknown = set(names).difference(model.tensors, model.layers)
     nodes = legalise(model.graph, rewrite_options(settings))[0].nodes if unknown else ()
     layers = {node.name: node.sources[0].layer for node in nodes if node.name in unknown}
-    return model.cut([layers.get(name, name) for name in names], config.settings[key].place)
+    return model.cut([layers.get(name, name) for name in names], cut.place)

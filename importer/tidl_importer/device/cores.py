@@ -1,15 +1,16 @@
 """Which core runs each record, and with which convolution kernel."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from tidl_importer.device import cost
 from tidl_importer.device.groups import group_faults, one_group, quickest_groups
 from tidl_proto import record_parameters as rp
-from tidl_proto.config import Config
+from tidl_proto.errors import InputError, Place
 from tidl_proto.net import LayerType, Net, Record
 from tidl_sim import published
 
-_MAX_GROUP = 254
 # TI's importer picks the dense kernel for maps with a side under this.
 _DENSE_BELOW = 64
 # TI's manual says that the sparse kernel has a high overhead on maps under 32x32. It gives no
@@ -18,16 +19,26 @@ _SMALL_MAP = 32 * 32
 _SPARSE_ENOUGH_WHEN_SMALL = 0.5
 
 
+class CoreChoice(NamedTuple):
+    """The user's kernel and group for each record. Records past a list's end keep the default."""
+
+    kernels: list[int]
+    groups: list[int] | Literal["auto"]
+    # Where the groups were given, for an error.
+    where: Place | Path
+
+
 def assign_cores(
-    net: Net, densities: Sequence[float], names: Sequence[str], config: Config
+    net: Net, densities: Sequence[float], names: Sequence[str], choice: CoreChoice
 ) -> list[str]:
     """Set every record's kernel type and group. Returns warnings."""
-    warnings: list[str] = []
-    _assign_kernels(net, densities, names, config, warnings)
-    if (config.text("layersGroupId") or "").lower() == "auto":
+    warnings = _length_warnings("conv2dKernelType", choice.kernels, net)
+    warnings += _assign_kernels(net, densities, names, choice.kernels)
+    if choice.groups == "auto":
         groups = quickest_groups(net, densities)
     else:
-        groups = _given_groups(net, names, config, warnings)
+        warnings += _length_warnings("layersGroupId", choice.groups, net)
+        groups = _given_groups(net, names, choice.groups, choice.where)
     for record, group in zip(net.records, groups, strict=True):
         if record.type != LayerType.Data:
             record.core_id = record.group = group
@@ -58,9 +69,9 @@ def usual_kernel(record: Record, density: float) -> rp.KernelType:
 
 
 def _assign_kernels(
-    net: Net, densities: Sequence[float], names: Sequence[str], config: Config, warnings: list[str]
-) -> None:
-    given = _per_record(config, "conv2dKernelType", net, 1, warnings)
+    net: Net, densities: Sequence[float], names: Sequence[str], given: list[int]
+) -> list[str]:
+    warnings = []
     for index, record in enumerate(net.records):
         if record.type != LayerType.Convolution:
             continue
@@ -75,11 +86,13 @@ def _assign_kernels(
                 f'record {index} ("{names[index]}") stays sparse: only 1x1 and 3x3 kernels with'
                 " stride and dilation 1 can be dense"
             )
+    return warnings
 
 
-def _given_groups(net: Net, names: Sequence[str], config: Config, warnings: list[str]) -> list[int]:
+def _given_groups(
+    net: Net, names: Sequence[str], given: list[int], where: Place | Path
+) -> list[int]:
     groups = one_group(net)
-    given = _per_record(config, "layersGroupId", net, _MAX_GROUP, warnings)
     for index, (record, group) in enumerate(zip(net.records, given, strict=False)):
         if record.type != LayerType.Data:
             groups[index] = group
@@ -90,17 +103,16 @@ def _given_groups(net: Net, names: Sequence[str], config: Config, warnings: list
                 f". The list has {len(given)} entries for {len(net.records)} records, which"
                 " `tidl check` shows without this key; records past its end are in group 1"
             )
-        raise config.error("layersGroupId", fault.cause, hint)
+        raise InputError(where, f"layersGroupId {fault.cause}", hint)
     return groups
 
 
-def _per_record(config: Config, key: str, net: Net, highest: int, warnings: list[str]) -> list[int]:
-    values = config.integers(key, 0, highest)
+def _length_warnings(key: str, values: list[int], net: Net) -> list[str]:
     computing = sum(bool(record.outputs) for record in net.records)
-    if values and not computing <= len(values) <= len(net.records):
-        rest = "the rest keep their defaults" if len(values) < computing else "the rest are ignored"
-        warnings.append(
-            f"{key} has {len(values)} entries for {len(net.records)} records, counted as in the"
-            f" layer table from the input at 0; {rest}"
-        )
-    return values
+    if not values or computing <= len(values) <= len(net.records):
+        return []
+    rest = "the rest keep their defaults" if len(values) < computing else "the rest are ignored"
+    return [
+        f"{key} has {len(values)} entries for {len(net.records)} records, counted as in the"
+        f" layer table from the input at 0; {rest}"
+    ]

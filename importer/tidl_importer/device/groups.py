@@ -41,6 +41,8 @@ def group_faults(net: Net, groups: Sequence[int], names: Sequence[str]) -> Itera
                 cause = f"puts the ArgMax {named(index)} on the DSP, which takes {most} channels"
                 yield GroupFault(f"{cause} at most", "put it in group 1")
     used = sorted(set(groups) - {DATA_GROUP})
+    if not used:
+        return
     first, last = used[0], used[-1]
     if used != list(range(first, last + 1)):
         cause = f"uses groups {', '.join(map(str, used))}, and a pipeline's must be consecutive"

@@ -1,11 +1,12 @@
 """Whether the samples are what the contract takes them for, and are like ordinary frames."""
 
+from pathlib import Path
+
 import numpy as np
 
 from tidl_importer.samples import texture
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.store import FEW_FRAMES, FrameStore
-from tidl_proto.config import Config
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
@@ -18,68 +19,73 @@ _DARK = 160
 _GREY = 2
 
 
-def inspect_samples(config: Config, store: FrameStore) -> list[str]:
-    """Stop at samples that are being misread, and give warnings for those that are only odd."""
+def refuse_misread(store: FrameStore, where: Path) -> None:
+    """Stop at samples that look saved in another way than they are being read."""
     indexes = store.spread(FEW_FRAMES)
     batch, raw = store.batch(indexes), [store.is_raw(index) for index in indexes]
-    warnings = []
-    inputs = zip(store.reader.contracts, batch.data, batch.pixels, strict=True)
-    for contract, data, pixels in inputs:
-        if config.flag("sampleChecks") is not False:
-            if any(raw):
-                _check_layout(config, data[raw])
-                _check_sign(config, data[raw])
-            if texture.has_tiny_range(pixels):
-                raise _misread(
-                    config,
-                    f"span only the tiny range {pixels.min()}..{pixels.max()}",
-                    "save plain pixels, 0..255, and leave any scaling to inScale",
-                )
+    for data, pixels in zip(batch.data, batch.pixels, strict=True):
+        if any(raw):
+            _check_layout(where, data[raw])
+            _check_sign(where, data[raw])
+        if texture.has_tiny_range(pixels):
+            raise _misread(
+                where,
+                f"span only the tiny range {pixels.min()}..{pixels.max()}",
+                "save plain pixels, 0..255, and leave any scaling to inScale",
+            )
+
+
+def signs_are_hidden(store: FrameStore) -> bool:
+    """Whether raw frames that are read as signed would be the same if read as unsigned."""
+    raw = [index for index in store.spread(FEW_FRAMES) if store.is_raw(index)]
+    inputs = store.batch(raw).data if raw else []
+    return any(data.dtype != np.uint8 and data.min() >= 0 for data in inputs)
+
+
+def oddities(store: FrameStore) -> list[str]:
+    """Warnings about samples that are read rightly, but are unlike ordinary frames."""
+    batch, warnings = store.batch(store.spread(FEW_FRAMES)), []
+    for contract, data, pixels in zip(
+        store.reader.contracts, batch.data, batch.pixels, strict=True
+    ):
         warnings += _oddities(contract, data, pixels, batch.raw)
     return warnings
 
 
-def _misread(config: Config, cause: str, remedy: str) -> InputError:
-    where = config.required_path("sampleInData")
+def _misread(where: Path, cause: str, remedy: str) -> InputError:
     return InputError(where, f"the samples {cause}", f"{remedy}; {_INSIST}")
 
 
-def _check_layout(config: Config, data: Array) -> None:
+def _check_layout(where: Path, data: Array) -> None:
     if number_type := texture.wider_type(data):
         raise _misread(
-            config,
+            where,
             f"look like {number_type}, and a raw frame is one byte for each value",
             "save plain pixels with astype(np.uint8)",
         )
     if texture.looks_interleaved(data):
         raise _misread(
-            config,
+            where,
             "look interleaved, and a raw frame is one whole plane after another",
             "save them as channels x height x width, with transpose(2, 0, 1)",
         )
 
 
-def _check_sign(config: Config, data: Array) -> None:
+def _check_sign(where: Path, data: Array) -> None:
     wrong = texture.looks_wrongly_signed(data) and not texture.has_flat_extremes(data)
     if data.dtype == np.uint8:
         if wrong:
             raise _misread(
-                config,
+                where,
                 "look like signed values (-56 is read as 200), and the input is unsigned",
                 "set inElementType = 1",
             )
         return
     if wrong or texture.has_black_background(data):
         raise _misread(
-            config,
+            where,
             "look like unsigned pixels (200 is read as -56), and the input is signed",
             "set inElementType = 0",
-        )
-    if not config.text("inElementType") and data.min() >= 0:
-        raise config.error(
-            "inElementType",
-            "is not set, and the raw samples, which are all below 128, do not show their sign",
-            "set it to 0 if they are plain pixels, or to 1 if the mean is already subtracted",
         )
 
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -141,3 +142,7 @@ def _summary(paths: list[Path]) -> str:
         first[suffix] if count == 1 else f"{first[suffix]} and {count - 1:,} more like it"
         for suffix, count in counts.items()
     )
+
+
+def are_raw(entries: Sequence[Entry]) -> bool:
+    return all(entry.kind is Kind.RAW for entry in entries)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.config.keys import ImportConfig
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Recorded
@@ -11,25 +12,12 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.samples.presets import PRESETS, Preset
 from tidl_proto.caffe import read_mean
-from tidl_proto.config import Config
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
-# Models take values no larger than pixels, and the usual divisors start near 57.
-_LIKELY_DIVISOR = 8
-# Four times a pixel's range.
-_FARTHEST_MEAN = 1024
 # A first layer that subtracts this much, or shrinks by this much, was made for 0..255.
 _PIXEL_MEANS = (16, 240)
 _PIXEL_SCALE = 1 / 16
-
-USUAL_CHOICES = """add what the model was trained with. The usual choices are:
-    0..1           inScale = 1/255
-    -1..1          inMean = 127.5
-                   inScale = 1/127.5
-    torchvision    inMean = 123.675 116.28 103.53
-                   inScale = 1/58.395 1/57.12 1/57.375
-    plain 0..255   inScale = 1"""
 
 
 class Sourced(NamedTuple):
@@ -40,27 +28,17 @@ class Sourced(NamedTuple):
 
 
 def choose_mean(
-    config: Config,
+    config: ImportConfig,
     preset: Preset | None,
     recorded: Recorded,
     shape: tuple[int, int, int],
     warnings: list[str],
 ) -> Sourced | None:
     """None for a mean image that is recorded and missing."""
-    file = config.path("inMeanFile")
-    if values := config.numbers("inMean"):
-        largest = max(map(abs, values))
+    file = config.mean_file
+    if values := config.mean:
         if file:
             raise config.error("inMean", "is set as well as inMeanFile", "keep one")
-        if largest > _FARTHEST_MEAN:
-            raise config.error("inMean", "is far outside 0..255", "give it in pixel units")
-        if 0 < largest < 1:
-            in_pixels = " ".join(f"{255 * value:.6g}" for value in values)
-            raise config.error(
-                "inMean",
-                "is for values of 0..1, and must be in pixel units, 0..255",
-                f"write inMean = {in_pixels}, and make inScale 1 / (255 x the deviation)",
-            )
         return Sourced(_per_channel(config, "inMean", values, shape[0]), "inMean")
     if file:
         return Sourced(_fitted(read_mean(file), str(file), shape, warnings), "inMeanFile")
@@ -78,7 +56,7 @@ def choose_mean(
 
 
 def choose_scale(
-    config: Config,
+    config: ImportConfig,
     preset: Preset | None,
     recorded: Recorded,
     channels: int,
@@ -86,8 +64,7 @@ def choose_scale(
     warnings: list[str],
 ) -> Sourced:
     """The factor before the 255 / `q` that inQuantFactor adds."""
-    if values := config.numbers("inScale"):
-        _check_factors(config, values)
+    if values := config.scale:
         return Sourced(_per_channel(config, "inScale", values, channels), "inScale")
     if preset and preset.scale:
         return Sourced(_per_channel(config, "preProcType", preset.scale, channels), "preProcType")
@@ -103,12 +80,12 @@ def choose_scale(
     return Sourced(np.ones((1, 1, 1)))
 
 
-def has_ti_s_tensorflow_scale(
+def uses_tensorflow_default(
     settings: Settings, preset: Preset | None, raw: bool, takes_pixels: bool
 ) -> bool:
     """Whether the config has a form in which TI's tool divides by 128, or 256 if unsigned."""
     config, kind = settings.config, settings.model_type
-    if config.text("inMean") or config.text("inMeanFile"):
+    if config.mean or config.mean_file:
         return False
     if preset in (PRESETS[2], PRESETS[5]):
         return kind in (ModelType.TENSORFLOW, ModelType.TFLITE)
@@ -130,23 +107,8 @@ def prepares_its_own_pixels(node: Node, graph: Graph) -> bool:
     return False
 
 
-def _check_factors(config: Config, values: list[float]) -> None:
-    for text, value in zip(config.items("inScale"), values, strict=True):
-        if value == 0:
-            raise config.error(
-                "inScale", "is 0", "give a factor such as 1/255 or 0.0039, with a decimal point"
-            )
-        if abs(value) >= _LIKELY_DIVISOR and "/" not in text:
-            raise config.error(
-                "inScale",
-                f"multiplies each pixel by {text}; to divide, write 1/{text} (or, if you do mean"
-                f" to multiply, {text}/1)",
-                USUAL_CHOICES,
-            )
-
-
 def _per_channel(
-    config: Config, key: str, values: tuple[float, ...] | list[float], channels: int
+    config: ImportConfig, key: str, values: tuple[float, ...] | list[float], channels: int
 ) -> Array:
     if len(values) not in (1, channels) and key == "preProcType":
         raise config.error(key, "is a preset for colour images", "use inMean and inScale instead")

@@ -1,34 +1,35 @@
 """Running one group of a net, as TI's simulator does with `runFullNet = 0`."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from tidl_proto.config import Config
+from tidl_importer.device.groups import group_faults
+from tidl_importer.device.sizes import DATA_GROUP
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
+from tidl_proto.inference import InferenceConfig
 from tidl_proto.net import LayerType
 from tidl_sim.fixed import Tensor
 from tidl_sim.machine import Machine
 from tidl_sim.parallel import in_batches
 from tidl_sim.ranges import FROZEN, History
 
-_GROUP_PAIR = r"\{\s*(\d{1,9})\s*,\s*(\d{1,9})\s*\}"
+# Each Q is an int32.
 _Q_BYTES = 4
 
 
-def chosen_records(config: Config, machine: Machine) -> set[int]:
+def chosen_records(config: InferenceConfig, machine: Machine) -> set[int]:
     """The indices of the records that the config asks to run."""
     records = machine.net.records
     groups = {i: record.group for i, record in enumerate(records) if record.type != LayerType.Data}
-    moved = _moved_records(config, len(records))
-    groups = {index: moved.get(index, group) for index, group in groups.items()}
-    if config.flag("runFullNet") is not False:
-        if config.text("layersGroupId") and len(set(groups.values())) > 1:
+    if config.moved_records:
+        groups = _moved(config, machine, groups, config.moved_records)
+    if config.full_net:
+        if "layersGroupId" in config.settings and len(set(groups.values())) > 1:
             config.notes.append("every group ran; to run only layersGroupId, set runFullNet = 0")
         return set(groups)
-    wanted = config.integer_or("layersGroupId", 1)
+    wanted = config.group
     if wanted not in groups.values():
         known = ", ".join(map(str, sorted(set(groups.values()))))
         raise config.error(
@@ -37,23 +38,28 @@ def chosen_records(config: Config, machine: Machine) -> set[int]:
     return {index for index, group in groups.items() if group == wanted}
 
 
-def _moved_records(config: Config, count: int) -> dict[int, int]:
-    key = "layerIndex2LayerGroupId"
-    text = config.text(key) or "{}"
-    if re.sub(_GROUP_PAIR, "", text).replace(",", "").split() not in (["{", "}"], ["{}"]):
-        raise config.error(key, "cannot be read", "write it as { {12, 2}, {13, 2} }")
-    moved = {int(index): int(group) for index, group in re.findall(_GROUP_PAIR, text)}
-    for index in moved:
-        if index >= count:
-            raise config.error(
-                key, f"names record {index}, and the net has {count}", "count from 0"
-            )
-    return moved
+def _moved(
+    config: InferenceConfig, machine: Machine, groups: dict[int, int], moves: dict[int, int]
+) -> dict[int, int]:
+    """The groups after the moves, with a note if a board's pipeline could not run them."""
+    key, records = "layerIndex2LayerGroupId", machine.net.records
+    if (last := max(moves)) >= len(records):
+        raise config.error(
+            key, f"names record {last}, and the net has {len(records)}", "count from 0"
+        )
+    groups = {index: moves.get(index, group) for index, group in groups.items()}
+    of_each_record = [groups.get(index, DATA_GROUP) for index in range(len(records))]
+    names = [LayerType(record.type).name for record in records]
+    if fault := next(group_faults(machine.net, of_each_record, names), None):
+        config.notes.append(f"{config.place(key)}: on a board, {key} {fault.cause}; {fault.hint}")
+    return groups
 
 
-def inner_batches(config: Config, group: Machine, history: History) -> Iterator[list[Tensor]]:
+def inner_batches(
+    config: InferenceConfig, group: Machine, history: History
+) -> Iterator[list[Tensor]]:
     """A later group's inputs, from the outData of the group before it."""
-    path, with_q = config.required_path("inData"), bool(config.flag("readQ"))
+    path, with_q = config.in_data, config.read_q
     sizes = [tensor.size for tensor in group.inputs]
     frame_size = sum(sizes) + (_Q_BYTES * len(sizes) if with_q else 0)
     data = np.frombuffer(read_bytes(path), np.uint8)
@@ -64,7 +70,7 @@ def inner_batches(config: Config, group: Machine, history: History) -> Iterator[
             "give the outData of the group before, and set readQ to the writeQ that made it",
         )
     frames = data.reshape(-1, frame_size)
-    count = config.integer("numFrames") or len(frames)
+    count = config.frames or len(frames)
     *parts, tail = np.split(frames, np.cumsum(sizes), axis=1)
     if with_q:
         qs = np.ascontiguousarray(tail).view("<i4").astype(np.int64)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tidl_importer.compiler.contract.evidence import Evidence, Probe, Response
+from tidl_importer.compiler.contract.probe import Evidence, Probe, Response
+from tidl_importer.config.keys import ImportConfig
 from tidl_importer.frontends.model import Model
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.labels import with_folder_labels
 from tidl_importer.samples.listing import Kind
 from tidl_importer.samples.store import FrameStore
-from tidl_proto.config import Config
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
@@ -43,10 +43,10 @@ class Feed:
         return contract.exact(pixels[:, ::-1] if self.swapped else pixels, raw=False)
 
 
-def question_defaults(config: Config, model: Model, store: FrameStore) -> None:
+def question_defaults(config: ImportConfig, model: Model, store: FrameStore) -> None:
     """Only what no key states is questioned. A model with several inputs is not."""
     contract, *others = store.reader.contracts
-    may_swap = contract.shape[0] == 3 and not config.text("inDataFormat")
+    may_swap = contract.shape[0] == 3 and not config.colour_order
     feeds = _normalisations(contract, store.is_raw(0))
     if may_swap:
         feeds += [Feed(swapped=True)]
@@ -118,18 +118,18 @@ def _distinct_scenes(pixels: Array) -> list[int]:
     return [index for index in range(len(pixels)) if not alike[index, :index].any()]
 
 
-def _labels(config: Config, store: FrameStore, probe: Probe) -> Array:
+def _labels(config: ImportConfig, store: FrameStore, probe: Probe) -> Array:
     """Each frame's class, or -1."""
     labels = store.labels
     if probe.scores and len(store.entries) == len(store):
-        source = config.required_path("sampleInData")
+        source = config.samples
         entries = with_folder_labels(source, list(store.entries), probe.scores.size, [])
         labels = [entry.label for entry in entries]
     return np.array([-1 if label is None else label for label in labels])
 
 
 def _objection(
-    config: Config, contract: Contract, feed: Feed, evidence: Evidence, pictures: bool
+    config: ImportConfig, contract: Contract, feed: Feed, evidence: Evidence, pictures: bool
 ) -> InputError:
     changes, kept = [], []
     if feed.swapped:

@@ -1,0 +1,1 @@
+"""Feeding written binaries as an inference config says."""
