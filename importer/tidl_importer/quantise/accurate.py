@@ -21,6 +21,7 @@ from tidl_sim import parallel
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
+# The other steps are tried layer by layer, as each is fitted.
 _TRIED_ON_THE_WHOLE_NET = (Step.EQUALISE, Step.OFFSETS, Step.RANGES, Step.LOGITS)
 # A trial takes as many frames as hold this many values of the largest tensor, to stay quick.
 _TRIAL_VALUES = 10 << 20
@@ -133,7 +134,7 @@ def _harmful_steps(
 
 
 def _chance(values: Array) -> float:
-    """How large their mean can be by luck. The factor is close to Student's t at 97.5%."""
+    """How large their mean can be by chance. The factor is close to Student's t at 97.5%."""
     factor = 2 + 10 / (len(values) - 1) ** 2
     return float(factor * values.std(ddof=1) / np.sqrt(len(values)))
 

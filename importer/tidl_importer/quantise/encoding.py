@@ -33,7 +33,7 @@ class Encoding:
         return np.asarray(self.gain * 255 / q)
 
     def model_step(self, q: int) -> Array:
-        """The step that would round each of the model's channels as coarsely."""
+        """For each of the model's own channels, the step that matches its rounding noise."""
         step = self.step(q)
         return step if self.mixing is None else np.sqrt(self.mixing**2 @ step**2)
 

@@ -5,11 +5,12 @@ A layer stays within them wherever a coarser step for its weights, or its output
 
 from tidl_sim import fixed
 
-# At 8 bits, and at 12.
+# The accumulator's Q with 8-bit weights, and with 12-bit ones; then an output's Q.
 ACCUMULATOR_Q, WIDE_ACCUMULATOR_Q = 27_000_000, 154_000_000
 OUTPUT_Q = 64_584
-# At 8 bits. Each further bit of the weights doubles it.
+# The accumulator's peak at 8 bits. Each further bit of the weights doubles it.
 PEAK = 445_162
+# What the device multiplies a stored bias by, in 256ths.
 BIAS_FACTOR = 1000
 # Staying within a limit may add this share to the noise that is there anyway, which is 1 dB.
 AFFORDABLE = 0.25

@@ -36,12 +36,16 @@ from tidl_sim.ranges import GivenRanges
 
 # How many Ks are tried for a layer without weights. Each is at most 3% below the plan's.
 _K_CHOICES = 8
-# A K that the plan meant to be whole must not be lost to the rounding of Qs.
+# Added before K is floored, so that a planned K of 16 is not lost when it comes out as 15.9.
 _K_SLACK = 0.4
 
 
 class Fitter:
-    """`slots` are places in the split's studied frames; the first `fitting` are fitted on."""
+    """Fits the records in order, and runs each on the simulator to get the next one's input.
+
+    `slots` index the split's studied frames. The first `fitting` of them are fitted on, and the
+    rest are held out.
+    """
 
     def __init__(
         self,
@@ -146,7 +150,7 @@ class Fitter:
         self.result.params[index] = params
 
     def _target(self, node: Node) -> Target:
-        """The plan's, with a Q that suits the EltWise's other input if that is already fitted."""
+        """The planned target. If an EltWise's other input is already fitted, Q is matched to it."""
         target = self.plan.targets[node]
         partners = [x for x in _partners(node, self.lowered.graph) if x in self.tensors]
         if not partners or not target.own_range:
@@ -168,7 +172,11 @@ class Fitter:
         return Encoding(np.concatenate(gains), np.concatenate([part.offset for part in parts]))
 
     def _weightless(self, node: Node, record: Record) -> Encoding:
-        """An EltWise or a global average: of the Ks near the plan's, the one whose Q is truest."""
+        """Choose the peak of an EltWise or a global average, which has no weights to scale.
+
+        The device rounds both K and Q to whole numbers, so Q misstates the bytes' scale a little.
+        Several Ks just below the planned one are tried, and the least misstatement wins.
+        """
         parts = [self.result.encodings[source] for source in node.inputs]
         qs = np.array([self.q(x) for x in node.inputs])
         if isinstance(node.op, ops.GlobalPool):

@@ -10,7 +10,7 @@ import numpy as np
 from tidl_importer.quantise.fit.rows import Samples
 from tidl_sim.fixed import Array
 
-# A refit is worth its time up to so many inputs, given so many rows for each.
+# Pairs of (most inputs, fewest rows for each input) for which the regression repays its time.
 _WORTH_TRYING = ((256, 2), (640, 6))
 # Ridges are relative to the mean energy of an input.
 _RIDGES = 10 ** np.arange(-4, 2, 0.5)

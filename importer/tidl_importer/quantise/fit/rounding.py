@@ -23,6 +23,7 @@ from tidl_sim.fixed import Array
 _BLOCK_INPUTS = 1280
 # Errors are passed on to this many inputs in one matrix product.
 _PANEL = 64
+# An output's weights may be "stretched": scaled by a factor that its gain then records.
 # With more weights than this, every multiple of an output's rounds about equally well.
 _STRETCHED_INPUTS = 150
 # The multiples tried, and allowed once refined. Shrinking coarsens steps, but growing clips.
@@ -95,7 +96,11 @@ def _bias_helps(correction: Array, weights: Array, samples: Samples, cost: Array
 
 
 def _error_at_level(errors: Array, problem: Problem, samples: Samples) -> Array | float:
-    """Part of an error grows with its output, so a bias should cancel it where that counts."""
+    """The error that the weights leave where each output is at `problem.level`, not at its mean.
+
+    Part of a rounding error is proportional to the output. The bias should cancel that part at the
+    values that matter, such as those that a ReLU passes.
+    """
     if problem.level is None:
         return 0.0
     x, weights = thinned(samples.fit.inputs), problem.weights

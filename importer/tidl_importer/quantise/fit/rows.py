@@ -74,7 +74,8 @@ def patches(node: Node, inputs: list[Tensor], places: Array) -> Array:
     """The bytes that the output at each of these places is computed from."""
     op = node.op
     assert isinstance(op, ops.Weighted)
-    window, parts, start = getattr(op, "window", Window((1, 1))), [], 0
+    window = op.window if isinstance(op, ops.Conv) else Window((1, 1))
+    parts, start = [], 0
     for batch in inputs:
         frames = len(batch.data)
         if isinstance(op, ops.Dense):

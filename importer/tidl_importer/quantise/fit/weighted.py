@@ -1,4 +1,8 @@
-"""One layer with weights: its scale, its integers and its bias."""
+"""One layer with weights: its scale, its integers and its bias.
+
+Clipping the largest weights to round the rest more finely is the least-squared-error range of
+Sung, Shin and Hwang (2015), with each weight's error priced by its input's energy.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,7 +29,8 @@ from tidl_sim.fixed import INT32_MAX, Array, Tensor
 _CLIPS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 # With fewer rows, the inputs' mean is too uncertain to count on a corrected bias.
 _ROWS_TO_TRUST = 256
-# Where a whole tail is at the limit, about this many times as many values are.
+# Only a channel's highest values are kept. If all of those saturate, about this many times as
+# many are taken to.
 _BEYOND_TAIL = 4
 # Keeping the input's steps is worth losing 8% of the range, or a step that is 40% coarser.
 _SAME_GRID_SLACK = (0.92, 1.4)
@@ -129,7 +134,7 @@ def fit_layer(fit: LayerFit, target: Target, record: Record) -> tuple[RecordPara
 
 
 def _on_input_grid(fit: LayerFit, target: Target) -> Target:
-    """A scale and shift that keeps its input's steps does not round a second time."""
+    """Give a BatchNorm's output its input's steps, if near, so that nothing is rounded twice."""
     if not isinstance(fit.op, ops.Affine) or not (target.own_gains and target.own_range):
         return target
     ratio = np.abs(fit.op.scale) * fit.source.step(fit.input_q) / target.step
@@ -138,7 +143,7 @@ def _on_input_grid(fit: LayerFit, target: Target) -> Target:
 
 
 def _within_output_limit(fit: LayerFit, target: Target) -> Target:
-    """An output's Q is its true scale, so only a wider range can lower it."""
+    """Widen the range if Q is above any in TI's nets, and the coarser step costs little."""
     if target.q <= magnitudes.OUTPUT_Q or not target.own_range or fit.plan.is_trial:
         return target
     added = ((target.q / magnitudes.OUTPUT_Q) ** 2 - 1) * _ROUNDING_NOISE
@@ -175,7 +180,10 @@ def _weight_range(fit: LayerFit, target: Target) -> tuple[float, float]:
 
 
 def _usual_k(fit: LayerFit, target: Target, finest: float) -> float:
-    """`finest`, raised to meet as many of TI's magnitudes as coarser weights can afford."""
+    """The K to use: `finest`, or a larger one that keeps the record within TI's magnitudes.
+
+    A larger K makes the weights coarser, so it is taken only where the added noise is affordable.
+    """
     bias = float(np.abs((fit.on_bytes.biases - target.encoding.offset) / target.step).max())
     ks = magnitudes.least_ks(target.q, fit.node.signed, bias, fit.shift)
     if all(k <= finest for k, _ in ks) or fit.patches is None or fit.plan.is_trial:
@@ -239,7 +247,8 @@ def _stored(fit: LayerFit, rounded: Rounded, scale: _Scale, record: Record) -> R
     if op.bias is not None or not isinstance(op, ops.Deconv):
         # A bias beyond this saturates the output whatever the input, so it need be no larger.
         # A PReLU's least slope is a 256th.
-        reach = scale.peak if getattr(op, "slopes", None) is None else 256 * scale.peak
+        is_prelu = isinstance(op, ops.Affine) and op.slopes is not None
+        reach = 256 * scale.peak if is_prelu else scale.peak
         limit = 255 * np.abs(integers).sum(axis=1) + reach
         storing.store_bias(record, params, rounded.bias.ravel().clip(-limit, limit), fit.input_q)
     storing.set_peak(record, scale.peak)
@@ -247,15 +256,15 @@ def _stored(fit: LayerFit, rounded: Rounded, scale: _Scale, record: Record) -> R
 
 
 def _level(fit: LayerFit, encoding: Encoding) -> Array | None:
-    """Logits count when they are among the largest, and other values when a ReLU passes them."""
+    """Each output's usual value where it matters: among the top logits, or passed by a ReLU."""
     if encoding.floored and isinstance(fit.op, ops.Dense):
         return np.full(fit.op.outputs, np.sort(fit.answers, axis=2)[:, :, -2:].mean())
     return fit.seen.mean_when_passed
 
 
 def _stretching(seen: Observed, tails: Array, peak: int, stretches: Array) -> Array:
-    """A stretched output has other steps, and saturates at another value."""
-    sixes = getattr(seen.node.op, "activation", None) is ops.Activation.RELU6
+    """The squared error from rounding and saturating each output, if it is scaled by these."""
+    sixes = seen.activation is ops.Activation.RELU6
     sizes = np.abs(tails) if seen.node.signed else tails
     wanted = np.minimum(sizes, peak) if sixes else sizes
     clipped = np.square(np.minimum(sizes, peak / stretches[:, :, None]) - wanted).sum(axis=2)

@@ -28,7 +28,7 @@ from tidl_sim.fixed import Array
 # Two frames show one kind of thing if their squared distance is under this share of that from new
 # content to the nearest sample. Crops of one picture mostly are, and other pictures mostly are not.
 _SAME_KIND = 0.7
-# They show one scene if it is under this share of the usual distance between two kinds.
+# They show one scene if that distance is under this share of the usual distance between two kinds.
 _SAME_SCENE = 0.2
 # Signatures closer than this differ only by float rounding.
 _LEAST_CHANGE = 1e-9
@@ -36,7 +36,7 @@ _LEAST_CHANGE = 1e-9
 _RANGE_FRAMES, _STRANGERS = 32, 8
 # A layer with fewer channels than this says less about a frame, and counts for less.
 _TELLING_CHANNELS = 16
-# Of this many scenes, one is left as it is, so that the net stays good on input like the samples.
+# One scene in this many is not widened, so that the net stays good on input like the samples.
 _UNWIDENED = 3
 # Variants fill fewer scenes up to this many frames: 3 dB better for a MobileNet from one picture.
 _LEAST_FRAMES = 8
@@ -140,7 +140,7 @@ def _disguised(frames: Array, variant: int) -> Array:
 
 
 def _representatives(distances: Array) -> list[int]:
-    """Farthest-point sampling from the most typical frame, until only copies are left.
+    """Farthest-point sampling (Gonzalez, 1985) from the most typical frame, until copies remain.
 
     Many scenes of a few kinds say little about other kinds, so the kinds limit the count too.
     """

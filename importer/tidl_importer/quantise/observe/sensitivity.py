@@ -1,4 +1,8 @@
-"""How much noise in each channel costs at the outputs."""
+"""How much noise in each channel costs at the outputs.
+
+The cost is the diagonal of the Gauss-Newton matrix, as in BRECQ (2021). It is estimated by
+backpropagating random signs, which is Hutchinson's method.
+"""
 
 from typing import NamedTuple
 

@@ -46,6 +46,7 @@ def margin(frames: int) -> float:
 
 
 def studied_count(largest_tensor: int) -> int:
+    """How many frames to keep sampled values of, and to fit the layers on."""
     worthwhile = int(np.clip(_CHEAP_BYTES // largest_tensor, *_STUDIED_FRAMES))
     return min(max(_STUDIED_BYTES // largest_tensor, 8), worthwhile)
 
@@ -85,6 +86,11 @@ class Observed:
     # Each channel's highest and lowest value on the spare frames. It has no rows if there are none.
     spare: Array
 
+    @property
+    def activation(self) -> ops.Activation:
+        op = self.node.op
+        return op.activation if isinstance(op, ops.Rescaled) else ops.Activation.NONE
+
     @cached_property
     def mean(self) -> Array:
         return np.asarray(self.rows.mean(axis=(0, 1), dtype=np.float64))
@@ -115,7 +121,7 @@ class Observed:
         op = self.node.op
         if isinstance(op, ops.Affine) and op.slopes is not None:
             return np.asarray(1 + (op.slopes**2 - 1) * (self.rows < 0).mean(axis=(0, 1)))
-        if getattr(op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
+        if self.activation is ops.Activation.NONE:
             return np.ones(self.node.channels)
         floor = 0.02 + 1 / (1 + self.row_count)  # a channel not seen to fire still may
         return np.asarray((self.activated(self.rows) == self.rows).mean(axis=(0, 1)) + floor)
@@ -123,7 +129,7 @@ class Observed:
     @cached_property
     def mean_when_passed(self) -> Array | None:
         """The mean of the values that a ReLU leaves as they are."""
-        if getattr(self.node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
+        if self.activation is ops.Activation.NONE:
             return None
         rows = self.rows.reshape(-1, self.node.channels)
         passed = self.activated(rows) == rows
@@ -133,7 +139,7 @@ class Observed:
         op = self.node.op
         if isinstance(op, ops.Affine) and op.slopes is not None:
             return np.where(values < 0, values * op.slopes, values)
-        return op.activation.apply(values.copy()) if isinstance(op, ops.Rescaled) else values
+        return self.activation.apply(values.copy())
 
     def _spread(self, rows: Array) -> Array:
         """With few rows, the spread across the channels stands in for that of each."""
@@ -172,7 +178,10 @@ def is_rectified_addend(node: Node, graph: Graph) -> bool:
 def observe(
     graph: Graph, read: FrameReader, total: int, distinct: int, spare: int, progress: Progress
 ) -> Statistics:
-    """The first `total` frames count as `distinct` ones, and the next `spare` ones as none."""
+    """Run the float graph on `total` frames, which hold `distinct` different scenes.
+
+    The `spare` frames after them are near copies: they can widen a range, and count for no more.
+    """
     split = Split.of(total, max(node.size for node in graph.nodes))
     nodes = [node for node in graph.nodes if is_rounded(node) or isinstance(node.op, ops.Input)]
     slot = {frame: index for index, frame in enumerate(split.studied)}
@@ -260,4 +269,6 @@ def _places(node: Node, frames: int, budget: int) -> Array:
     wanted = min(np.clip(_ROWS_PER_WEIGHT * depth, *_ROWS), max(budget // node.channels, 1024))
     count = min(area, ceil(wanted / frames))
     jitter = np.random.default_rng(area).random((frames, count))
-    return np.asarray((np.arange(count) + jitter * (count < area)) * area / count, int)
+    if count == area:
+        jitter[:] = 0
+    return np.asarray((np.arange(count) + jitter) * area / count, int)

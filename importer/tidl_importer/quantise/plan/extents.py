@@ -1,4 +1,4 @@
-"""How far each channel reaches, and from where."""
+"""Each channel's offset, and how far from that its values go."""
 
 from typing import NamedTuple
 
@@ -13,13 +13,14 @@ from tidl_sim.fixed import Array
 # A channel reaches the mean of this share of the frames' peaks, and this many deviations.
 _USUAL_PEAK_SHARE = 0.15
 _LIKELY_DEVIATIONS = 2.5
-# Divided by the frames: how far every channel's reach is moved toward the widest one's.
+# A channel that is quiet on a few frames may not stay so. Its reach is moved toward the widest
+# channel's by this share, divided by the number of frames.
 _DOUBT = 0.5
 # How far past its peak a channel may go before a ReLU6 that it never reached would clip it.
 _RELU6_ROOM = 1.5
 # Fewer frames than this cannot show that a value never occurs.
 _FEW_FRAMES = 16
-# The error from passing 6, as a multiple of the rounding noise.
+# A ReLU6 is kept where leaving it out would cost this many times the rounding noise.
 _WORTH_CLIPPING = 4
 
 
@@ -51,7 +52,7 @@ def extent(seen: Observed, offset: Array) -> Extent:
     reach = np.maximum(usual, np.abs(seen.activated(likely) - offset).max(axis=0))
     reach = np.maximum(reach, seen.deviation)
     reach += (reach.max() - reach) * min(1, _DOUBT / seen.frames)
-    if getattr(seen.node.op, "activation", None) is ops.Activation.RELU6:
+    if seen.activation is ops.Activation.RELU6:
         # The device's own clip will hold these channels to their reach, so it must be generous.
         reach = np.maximum(reach, peaks.max(axis=0) * _RELU6_ROOM)
         peaks, reach = np.minimum(peaks, 6), np.minimum(reach, 6)
@@ -84,7 +85,7 @@ def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node,
             offsets[node] = np.concatenate(inputs)[routed]
         elif not isinstance(op, ops.Weighted):
             offsets[node] = np.sum(inputs, axis=0)
-        elif getattr(op, "slopes", None) is None and not isinstance(op, ops.Deconv):
+        elif isinstance(op, ops.Conv | ops.Dense) or (isinstance(op, ops.Affine) and op.is_linear):
             seen = observed[node]
             summed = any(isinstance(user.op, ops.Eltwise) for user in graph.users[node])
             middle = (seen.highs[:4].mean(axis=0) + seen.lows[:4].mean(axis=0)) / 2

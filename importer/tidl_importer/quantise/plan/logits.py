@@ -11,7 +11,7 @@ from tidl_importer.ir.graph import Graph, Node
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax
 
-# A matrix with more zeros than this was pruned on purpose.
+# A matrix with a larger share of zeros than this was pruned on purpose.
 _SPARSE_SHARE = 0.01
 # The limits that are tried, and the frames that they are tried on; more of either only take time.
 _GRID = 128
@@ -22,7 +22,7 @@ _SURER = 1.25
 _HARMLESS_STEP = 0.1
 
 
-class Window(NamedTuple):
+class Interval(NamedTuple):
     low: float
     high: float
 
@@ -51,7 +51,7 @@ def without_mean(op: ops.Dense) -> ops.Dense:
     )
 
 
-def best_window(logits: Array, distinct: int | None = None) -> Window:
+def best_window(logits: Array, distinct: int | None = None) -> Interval:
     """The interval whose clipping and rounding change the device's probabilities least.
 
     `distinct` is how many frames the logits are worth, if not one for each row.
@@ -83,10 +83,10 @@ def best_window(logits: Array, distinct: int | None = None) -> Window:
     # than a coarser step, so the window grows upward for as long as its step stays harmless.
     mean, scarcity = float(logits.mean()), frames**-0.5
     surest = mean + (highest - mean) * (_SURER + 3.5 * scarcity)
-    return Window(low, max(high, min(surest, low + 255 * _HARMLESS_STEP * (1 + scarcity))))
+    return Interval(low, max(high, min(surest, low + 255 * _HARMLESS_STEP * (1 + scarcity))))
 
 
 def _distance(first: Array, second: Array) -> float:
-    """Between roots, so that confident frames count too. The device shows none below a 255th."""
+    """The squared Hellinger distance, ignoring probabilities below the device's least, 1/255."""
     roots = [np.sqrt(np.maximum(x, np.float32(1 / 255))) for x in (first, second)]
     return float(np.square(roots[0] - roots[1]).sum(axis=1).mean())

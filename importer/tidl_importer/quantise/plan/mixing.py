@@ -32,7 +32,8 @@ MAX_CHANNELS, _DECIMALS = 256, 3
 _WORST_CONDITION = 1000
 # The fewest distinct frames that leave two to hold out, and the most that are worth running.
 _FRAMES = (8, 20)
-# A quarter would spread values and weights alike. The weights are the dearer to round.
+# The exponent that shares the spread between the values and the readers' weights. A quarter
+# would be even; the weights get more, since they cost more to round.
 _TOWARD_WEIGHTS = 1 / 3
 
 
@@ -125,12 +126,9 @@ def _is_full(node: Node) -> bool:
 
 def _writes_linearly(node: Node) -> bool:
     op = node.op
-    return (
-        _is_full(node)
-        and node.signed
-        and getattr(op, "activation", None) is ops.Activation.NONE
-        and getattr(op, "pool", None) is None
-    )
+    pools = isinstance(op, ops.Conv) and op.pool is not None
+    # A signed result has had no ReLU.
+    return _is_full(node) and node.signed and not pools
 
 
 def _reading(seen: Observed) -> Array:

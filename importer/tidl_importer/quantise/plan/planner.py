@@ -83,7 +83,7 @@ class Planner:
             if (uses[gains[n]] == 1).all() and summed.isdisjoint(gains[n].tolist())
         }
         self._gains: dict[Steps, Array] = {}
-        self._windows: dict[Node, logits.Window] = {}
+        self._windows: dict[Node, logits.Interval] = {}
 
     def plan(self, steps: Steps) -> Plan:
         result = Plan(self.found.cost, real_ends(self.graph))
@@ -94,7 +94,7 @@ class Planner:
         centred = logits.free_logits(self.graph) if Step.LOGITS in steps else []
         for node in centred:
             offsets[node], extents[node] = self._logit_window(node, result)
-        sixes = [n for n in self.rounded if getattr(n.op, "activation", 0) is ops.Activation.RELU6]
+        sixes = [n for n in self.rounded if self.observed[n].activation is ops.Activation.RELU6]
         pinned = {node: needs_relu6(self.observed[node]) for node in sixes}
         result.clipping = clipping = [node for node in sixes if pinned[node].any()]
         result.plain_relu = set(sixes) - set(clipping)
@@ -113,11 +113,12 @@ class Planner:
         for node in self.rounded:
             step, scale = steps_of[ties.range_of[node]], scales[ties.family_of[node]]
             scale *= self._drift(node, ties, 255 * scale / step)
-            flags = (
-                node in result.mean_free,
-                node in centred or is_rectified_addend(node, self.graph),
+            encoding = Encoding(
+                gain[ties.gains[node]] * scale,
+                offsets[node],
+                centred=node in result.mean_free,
+                floored=node in centred or is_rectified_addend(node, self.graph),
             )
-            encoding = Encoding(gain[ties.gains[node]] * scale, offsets[node], *flags)
             alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
             q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))
             own_range = alone and node not in clipping
@@ -170,7 +171,7 @@ class Planner:
         return steps
 
     def _under_the_clip(self, node: Node, step: float, ties: Ties) -> float:
-        """No byte is spent above a ReLU6's clip, and TI's nets never store a peak above it."""
+        """Limit the step so that the top byte is at most a ReLU6's clip, as in TI's nets."""
         gain = 1 if ties.family_of[node] in self._true_to_scale(ties) else RELU6_GAIN
         return min(step, 6 / RELU6_GAIN * gain / 255)
 
@@ -181,7 +182,10 @@ class Planner:
     def _label_scales(
         self, ties: Ties, steps: dict[Node, float], clipping: list[Node]
     ) -> dict[Node, float]:
-        """Where no gain of a family is fixed, scaling them all together only changes its Qs."""
+        """For each family, a factor on all its gains that brings its Qs to a convenient size.
+
+        It changes no byte. A family that has a gain fixed at 1 cannot take one.
+        """
         fixed = {ties.family_of[node] for node, own in ties.gains.items() if UNIT_GAIN in own}
         joined = {ties.range_of[node] for node in ties.gains if isinstance(node.op, ops.Concat)}
         scales = dict.fromkeys(fixed, 1.0)

@@ -53,7 +53,7 @@ class Range:
         return self.peak / self.top
 
     def output_step(self) -> float:
-        """Nothing makes up for clipping an output, and a few values say little about the next."""
+        """An output's step. It is never clipped, and has more room the fewer values were seen."""
         values = min(member.seen.frames * member.seen.node.size for member in self.members)
         channels = max(member.seen.node.channels for member in self.members)
         room = min(2 / values**0.5, 0.25)
@@ -62,10 +62,13 @@ class Range:
         return max(self.peak, self.reach) * (1 + room) / self.top
 
     def error(self, powers: Array, rounds: bool = True) -> Array:
+        """The cost of each step 2 ** (power / _OCTAVE): clipping, and rounding if there is any."""
         below = (self.widest - powers).clip(0, len(self._clipping) - 1)
         clipping = np.where(powers < self.narrowest, np.inf, self._clipping[below])
+        if not rounds:
+            return clipping
         weight = sum(float(member.cost @ member.gain**2) for member in self.members)
-        return np.asarray(clipping + rounds * weight * _step(powers) ** 2 / 12)
+        return np.asarray(clipping + weight * _step(powers) ** 2 / 12)
 
     @cached_property
     def _clipping(self) -> Array:
@@ -81,7 +84,7 @@ class Range:
                 _clipped(peaks, peak_weight, limits),
                 _clipped(sampled / gain, weight, limits) / seen.row_count,
             ]
-            if getattr(seen.node.op, "activation", None) is not ops.Activation.RELU6:
+            if seen.activation is not ops.Activation.RELU6:
                 highest = np.sort(peaks, axis=0)[-usual_peaks(seen.frames) - 1 :]
                 estimates.append(_UNSEEN_WEIGHT * _clipped_unseen(highest, peak_weight, limits))
             error += np.max(estimates, axis=0)
@@ -158,7 +161,10 @@ def _clipped(values: Array, weight: Array, limits: Array) -> Array:
 
 
 def _clipped_unseen(highest: Array, weight: Array, limits: Array) -> Array:
-    """The same for new frames, whose peaks fall off exponentially as these rising ones do."""
+    """The same for unseen frames, from an exponential tail fitted to the highest peaks.
+
+    This is the peaks-over-threshold estimate. `highest` is sorted, with the threshold first.
+    """
     base, excess = highest[0], highest[1:] - highest[0]
     own = excess.sum(axis=0) / max(len(excess), 1)
     # A few peaks say little, so each channel borrows half its spread from the others.
