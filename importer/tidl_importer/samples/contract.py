@@ -9,6 +9,7 @@ from tidl_importer.ir.base import floats
 from tidl_importer.samples.geometry import Geometry
 from tidl_sim.fixed import Array
 
+# The one mean that puts every pixel, 0..255, inside -128..127.
 SIGNED_MIDDLE = 128
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tidl_sim.fixed import Array
 
+# A random crop's share of each side: enough to keep the subject in view.
 _RANDOM_CROP_SIDES = (0.7, 1.0)
 
 

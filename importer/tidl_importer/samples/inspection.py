@@ -6,6 +6,7 @@ import numpy as np
 
 from tidl_importer.samples import texture
 from tidl_importer.samples.contract import Contract
+from tidl_importer.samples.scenes import distinct_scenes
 from tidl_importer.samples.store import FEW_FRAMES, FrameStore
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
@@ -17,6 +18,8 @@ _MATERIAL_SATURATION = 0.001
 _DARK = 160
 # JPEG leaves this much colour in a grey picture.
 _GREY = 2
+# Covers the advised 50 to 100 frames whole, and bounds the time that a long video takes.
+_FRAMES_COMPARED = 256
 
 
 def refuse_misread(store: FrameStore, where: Path) -> None:
@@ -44,12 +47,24 @@ def signs_are_hidden(store: FrameStore) -> bool:
 
 def oddities(store: FrameStore) -> list[str]:
     """Warnings about samples that are read rightly, but are unlike ordinary frames."""
-    batch, warnings = store.batch(store.spread(FEW_FRAMES)), []
+    batch, warnings = store.batch(store.spread(FEW_FRAMES)), _few_scenes(store)
     for contract, data, pixels in zip(
         store.reader.contracts, batch.data, batch.pixels, strict=True
     ):
         warnings += _oddities(contract, data, pixels, batch.raw)
     return warnings
+
+
+def _few_scenes(store: FrameStore) -> list[str]:
+    frames = (store.batch([index]).pixels[0][0] for index in store.spread(_FRAMES_COMPARED))
+    scenes = len(distinct_scenes(frames))
+    if scenes >= FEW_FRAMES:
+        return []
+    count = "1 sample frame" if scenes == 1 else f"{scenes} sample frames"
+    if scenes < len(store):
+        count = f"{scenes} distinct scene(s) in the {len(store)} sample frames"
+    advice = "give 50 to 100 varied frames like those that the board will see"
+    return [f"only {count}; more would help: {advice}"]
 
 
 def _misread(where: Path, cause: str, remedy: str) -> InputError:

@@ -18,7 +18,9 @@ from tidl_proto.files import unreadable
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
+# Enough to tell a grey file's padding planes from frames, without reading it all.
 _PLANE_PAIRS_EXAMINED = 64
+# Small frames are read many at a time, in bounded memory.
 _RAW_CHUNK_BYTES = 1 << 20
 
 

@@ -18,6 +18,7 @@ from tidl_importer.samples.reading import Batch, Frame, Reader
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
+# Enough to show how a set was saved, and the fewest scenes that calibrate well.
 FEW_FRAMES = 16
 
 
@@ -115,12 +116,6 @@ class FrameStore:
                 "give frames like those that the board will see",
             )
         self.warnings += self.reader.notes
-        if len(self) < FEW_FRAMES:
-            frames = "1 sample frame" if len(self) == 1 else f"{len(self)} sample frames"
-            self.warnings.append(
-                f"only {frames}; more would help: give 50 to 100 varied frames like those that the"
-                " board will see"
-            )
         if blank:
             self.warnings.append(f"{blank} of the {len(self)} sample frames are blank")
         if self.reader.limit and len(self) < self.reader.limit:

@@ -11,17 +11,17 @@ from tidl_importer.frontends.model import Model
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.labels import with_folder_labels
 from tidl_importer.samples.listing import Kind
+from tidl_importer.samples.scenes import distinct_scenes
 from tidl_importer.samples.store import FrameStore
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
 # Each feed that is tried gets about this much arithmetic, and this many pixels.
 _MACS, _PIXELS = 5e9, 2e7
+# Twice the scenes that evidence needs, and as many as keep a small model's trial quick.
 _FEWEST_FRAMES, _MOST_FRAMES = 24, 256
+# Bounds the memory that the float model's tensors take.
 _FRAMES_AT_ONCE = 8
-# Frames whose thumbnails correlate more than this show one scene.
-_SAME_SCENE = 0.95
-_THUMBNAIL_SIDE = 16
 _IMAGENET_MEAN = {"RGB": (123.675, 116.28, 103.53), "BGR": (103.53, 116.28, 123.675)}
 # For 0..1, for -1..1, and ImageNet's deviation.
 _DIVISORS = (255, 127.5, 57.6)
@@ -59,7 +59,7 @@ def question_defaults(config: ImportConfig, model: Model, store: FrameStore) -> 
     affordable = int(min(_MACS / max(probe.macs, 1), _PIXELS / source.size, _MOST_FRAMES))
     indexes = store.spread(max(affordable, _FEWEST_FRAMES) if probe.scores else _FEWEST_FRAMES)
     pixels = store.batch(indexes).pixels[0]
-    scenes = _distinct_scenes(pixels)
+    scenes = distinct_scenes(pixels)  # frames of one scene are one piece of evidence
     labels = _labels(config, store, probe)[indexes][scenes]
     pixels = pixels[scenes]
 
@@ -103,19 +103,6 @@ def _normalisations(contract: Contract, raw: bool) -> list[Feed]:
         # Models that divide by 127.5 or more are centred on the middle grey, if at all.
         return [Feed(mean=middle if contract.scale.max() < 1 / 100 else imagenet)]
     return []
-
-
-def _distinct_scenes(pixels: Array) -> list[int]:
-    """Frames of one scene are one piece of evidence."""
-    import cv2
-
-    size = (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
-    greys = (frame.mean(axis=0, dtype=np.float32) for frame in pixels)
-    small = np.array([cv2.resize(x, size, interpolation=cv2.INTER_AREA).ravel() for x in greys])
-    small -= small.mean(axis=1, keepdims=True)
-    small /= np.linalg.norm(small, axis=1, keepdims=True) + 1e-9
-    alike = small @ small.T > _SAME_SCENE
-    return [index for index in range(len(pixels)) if not alike[index, :index].any()]
 
 
 def _labels(config: ImportConfig, store: FrameStore, probe: Probe) -> Array:

@@ -27,6 +27,7 @@ _LEAST_PROBABILITY = 0.01
 _FEWEST_CLASSES, _CONFIDENT = 5, 0.25
 # Misfits, in squared standard deviations: of a fit, of a rough one, and of a wrong scale.
 _TIGHT, _ROUGH, _GROSS = 0.01, 1.0, 10.0
+# Another feed must divide the misfit by this.
 _CLEARLY_CLOSER = 3
 
 
