@@ -6,7 +6,7 @@ import pytest
 
 from support.caffe_net import small_classifier
 from support.ti_nets import MODELS
-from tidl_importer import InputError, check_model
+from tidl_importer import InputError, check_model, import_model, simulate
 from tidl_importer.device import heaps
 from tidl_importer.device.groups import group_faults
 from tidl_proto.net import LayerType, read_net
@@ -86,3 +86,11 @@ def test_heaps_against_ti_s_figures_for_jacintonet(testdata):
     net = read_net(testdata / MODELS / "tidl_net_imagenet_jacintonet11v2.bin")
     assert heaps.param_heap(net) == 2_881_004
     assert heaps.network_heap(net) >= 34 << 20
+
+
+def test_simulate_notes_moves_that_a_pipeline_cannot_run():
+    import_model(small_classifier().config())
+
+    (result,) = simulate("net.infer.txt", {"layerIndex2LayerGroupId": "{ {1, 2} }"})
+
+    assert any("only the first group, 1, receives it" in note for note in result.notes)

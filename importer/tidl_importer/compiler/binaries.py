@@ -1,6 +1,6 @@
 """The second half of an import: from a draft to the bytes of the two files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tidl_importer.compiler.draft import Draft
 from tidl_importer.device.cores import assign_cores
@@ -30,5 +30,5 @@ def make_binaries(draft: Draft, samples: FrameStore, progress: Progress) -> Bina
         quantised = accurate.quantise(lowered, *frames, settings.steps, settings.bits, progress)
     net = quantised.net
     params = encode_params(quantised.params, net)
-    assign_cores(net, weight_densities(net, params), lowered.names, settings.cores)
-    return Binaries(draft, quantised, encode_net(net), params)
+    net, _ = assign_cores(net, weight_densities(net, params), lowered.names, settings.cores)
+    return Binaries(draft, replace(quantised, net=net), encode_net(net), params)

@@ -61,7 +61,8 @@ def make_draft(job: Job, samples: FrameStore | None) -> Draft:
         raise UnsupportedModelError(settings.model, found, cut)
     lowered = lower(graph, job.contracts[0].q, settings.bits, settings.layout)
     # Assigned again after quantising. Here it shows the groups, and finds a wrong list early.
-    notes = assign_cores(lowered.net, lowered.densities(), lowered.names, settings.cores)
+    net, notes = assign_cores(lowered.net, lowered.densities(), lowered.names, settings.cores)
+    lowered = replace(lowered, net=net)
     warnings = [*job.warnings, *notes, *(samples.warnings if samples else [])]
     return Draft(job, lowered, fed + rewrites, warnings)
 

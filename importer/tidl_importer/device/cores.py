@@ -1,6 +1,8 @@
 """Which core runs each record, and with which convolution kernel."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -30,8 +32,9 @@ class CoreChoice(NamedTuple):
 
 def assign_cores(
     net: Net, densities: Sequence[float], names: Sequence[str], choice: CoreChoice
-) -> list[str]:
-    """Set every record's kernel type and group. Returns warnings."""
+) -> tuple[Net, list[str]]:
+    """A copy with every record's kernel type and group set, and warnings."""
+    net = replace(net, records=[replace(r, parameters=copy(r.parameters)) for r in net.records])
     warnings = _length_warnings("conv2dKernelType", choice.kernels, net)
     warnings += _assign_kernels(net, densities, names, choice.kernels)
     if choice.groups == "auto":
@@ -42,7 +45,7 @@ def assign_cores(
     for record, group in zip(net.records, groups, strict=True):
         if record.type != LayerType.Data:
             record.core_id = record.group = group
-    return warnings
+    return net, warnings
 
 
 def can_be_dense(p: rp.ConvParameters) -> bool:

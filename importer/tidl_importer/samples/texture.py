@@ -4,8 +4,11 @@ import numpy as np
 
 from tidl_sim.fixed import Array
 
+# Pixels that were scaled to 0..1 or -2..2 and then saved as bytes span no more than this.
 TINY_RANGE = 4
+# Another reading must be this much smoother, so that noise does not tip the choice.
 _SMOOTHER = 1.5
+# A step between neighbours this large is more often a byte wrapping round than an edge.
 _WRAP = 200
 # Fewer could fit a pattern by chance.
 _FEWEST_WORDS = 64
