@@ -12,7 +12,8 @@ from onnxruntime import quantization
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.rewrite import rewrite
-from tidl_importer.passes import fold, rearrange, simplify
+from tidl_importer.passes.canonicalise import detection, rearrange, simplify
+from tidl_importer.passes.fold import affine
 from tidl_importer.quantise.ties import real_ends
 
 logging.disable(logging.WARNING)
@@ -22,8 +23,10 @@ onnxruntime.set_default_logger_severity(3)
 def folded(graph):
     """With BatchNorm folded, as ONNX Runtime's own preparation would have it."""
     tidy = [simplify.drop_no_op, simplify.merge_pad, rearrange.merge_rearrangements]
-    graph = rewrite(graph, [rearrange.planar_detection])
-    return rewrite(graph, [*tidy, fold.fold_into_convolution, fold.fold_into_dense_or_affine])
+    graph, _ = rewrite(graph, [detection.planar_detection])
+    return rewrite(graph, [*tidy, affine.fold_into_convolution, affine.fold_into_dense_or_affine])[
+        0
+    ]
 
 
 def export(graph, path):

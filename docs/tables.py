@@ -9,8 +9,7 @@ from pathlib import Path
 from tidl_importer.config.keys import ImportConfig
 from tidl_importer.device import limits
 from tidl_importer.frontends import caffe, onnx, tensorflow, tflite
-from tidl_importer.ir.rewrite import Rule
-from tidl_importer.passes import legalise
+from tidl_importer.passes.schedule import PHASES
 from tidl_proto.inference import InferenceConfig
 from tidl_sim.assumptions import ASSUMPTIONS
 
@@ -28,10 +27,7 @@ def keys(found):
 
 
 def rewrites():
-    modules = (
-        m for m in vars(legalise).values() if getattr(m, "__package__", "") == legalise.__package__
-    )
-    rules = (r for m in modules for r in vars(m).values() if isinstance(r, Rule) and r.summary)
+    rules = dict.fromkeys(r for phase in PHASES for r in phase.rules if r.summary)
     return "".join(
         f"- {rule.summary}{'' if rule.exact else ' **(not exact)**'}\n" for rule in rules
     )

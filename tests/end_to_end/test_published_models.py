@@ -12,7 +12,7 @@ from support.published import CUT, MODELS, WHOLE, config_for, facts
 from tidl_importer import check_model, evaluate, import_model
 from tidl_importer.frontends import load_model
 from tidl_importer.frontends.model import InputSize
-from tidl_importer.passes.legalise import legalise
+from tidl_importer.passes.schedule import legalise
 from tidl_importer.verify.scores import best_overlaps
 from tidl_proto.tensorflow import read_graph_def
 

@@ -1,7 +1,6 @@
 """ONNX, TensorFlow and TFLite models give their own runtime's result, or a true refusal."""
 
 import re
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -16,7 +15,9 @@ from support.common import assert_close, pictures, simulated, sqnr
 from support.nhwc_nets import TensorFlowNet, TfliteNet
 from support.onnx_net import OnnxNet
 from tidl_importer import InputError, check_model, frontends, import_model, load_model
-from tidl_importer.passes.saturation import is_saturation, needed_limits, with_limits
+from tidl_importer.ir.frames import Frames
+from tidl_importer.ir.rewrite import rewrite
+from tidl_importer.passes.canonicalise.saturation import drop_idle_limits, is_saturation
 
 
 @pytest.fixture
@@ -258,8 +259,7 @@ def test_only_limits_that_the_frames_reach_are_needed(scale, zero, kept):
     net.conv(3, 4)
     quantised(net, scale, np.uint8(zero))
     graph, x = net.graph(), noise((4, 3, 8, 8))
-    copy = graph.map(lambda old, node: replace(node, equals=old))
-    lean = with_limits(copy, needed_limits(graph, [[x]]))
+    lean, _ = rewrite(graph, [drop_idle_limits], frames=Frames(graph, lambda: [[x]]))
     assert sum(map(is_saturation, lean.nodes)) == kept
     assert np.abs(lean.run(x)[0] - net.runtime(x)).max() < 0.51 * scale
 

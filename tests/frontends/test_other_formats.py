@@ -15,7 +15,7 @@ from support.nhwc_nets import TensorFlowNet, TfliteNet, run_tflite
 from support.onnx_net import OnnxNet, run_onnx
 from tidl_importer import InputError, check_model, import_model
 from tidl_importer.frontends import load_model
-from tidl_importer.passes.legalise import legalise
+from tidl_importer.passes.schedule import legalise
 
 random = np.random.default_rng(0)
 

@@ -6,57 +6,14 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.caffe_net import CaffeNet
-from support.common import assert_close, pictures, simulated, sqnr
+from support.common import pictures, simulated, sqnr
+from support.graphs import conv, dense, kinds, legal, normal, source, then
 from support.onnx_net import OnnxNet
 from tidl_importer import import_model
-from tidl_importer.device.limits import violations
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node, Output
-from tidl_importer.passes.legalise import Options, legalise
+from tidl_importer.passes.schedule import Options
 from tidl_proto.net import LayerType, Layout
 from tidl_sim.windows import Window
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
-
-
-def source(*shape, signed=True):
-    return Node("data", ops.Input(shape, signed))
-
-
-def then(x, *steps):
-    for op in steps:
-        x = Node(type(op).__name__, op, x if isinstance(x, tuple) else (x,))
-    return x
-
-
-def conv(inputs, outputs, window=Window((1, 1)), groups=1):  # noqa: B008
-    return ops.Conv(
-        normal(outputs, inputs // groups, *window.kernel),
-        normal(outputs),
-        groups=groups,
-        window=window,
-    )
-
-
-def dense(inputs, outputs):
-    return ops.Dense.of(normal(outputs, inputs), normal(outputs))
-
-
-def legal(node, options=None):
-    before = Graph.of([Output("y", node)])
-    after, log = legalise(before, options)
-    frames = [np.abs(normal(2, *x.shape)) - x.signed for x in before.inputs]
-    assert violations(after) == []
-    assert all(rewrite.exact for rewrite in log)
-    assert after.run(*frames)[0].shape == before.run(*frames)[0].shape
-    assert_close(after.run(*frames)[0], before.run(*frames)[0])
-    return after
-
-
-def kinds(graph):
-    return " ".join(type(node.op).__name__ for node in graph.nodes[1:])
 
 
 def pairs(low, high):

@@ -8,7 +8,7 @@ from tidl_importer.device.limits import Violation
 from tidl_importer.frontends.model import Model
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Source
-from tidl_importer.passes.rearrange import rearranges
+from tidl_importer.passes.tracing import rearranges
 
 _ATTEMPTS = 6
 

@@ -8,10 +8,10 @@ from tidl_importer.device.cores import assign_cores
 from tidl_importer.device.limits import Violation, violations
 from tidl_importer.device.lowering import Lowered, lower
 from tidl_importer.ir import ops
+from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.rewrite import Rewrite
-from tidl_importer.passes.legalise import legalise
-from tidl_importer.passes.saturation import needed_limits, with_limits
+from tidl_importer.passes.schedule import legalise
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
 from tidl_proto.errors import InputError
@@ -52,10 +52,7 @@ def make_draft(job: Job, samples: FrameStore | None) -> Draft:
     """Raises UnsupportedModelError, with every broken limit, if the model does not fit."""
     settings, options = job.settings, rewrite_options(job.settings)
     graph, fed = _fed_with_bytes(job)
-    if samples:
-        frames = (samples.batch([i]).exact(job.contracts) for i in range(len(samples)))
-        graph = with_limits(graph, needed_limits(job.graph, frames))
-    graph, rewrites = legalise(graph, options)
+    graph, rewrites = legalise(graph, options, _frames(job, samples) if samples else None)
     if found := violations(graph):
         cut = advise_cut(job.model, job.graph, found, lambda g: violations(legalise(g, options)[0]))
         raise UnsupportedModelError(settings.model, found, cut)
@@ -65,6 +62,11 @@ def make_draft(job: Job, samples: FrameStore | None) -> Draft:
     lowered = replace(lowered, net=net)
     warnings = [*job.warnings, *notes, *(samples.warnings if samples else [])]
     return Draft(job, lowered, fed + rewrites, warnings)
+
+
+def _frames(job: Job, samples: FrameStore) -> Frames:
+    each = range(len(samples))
+    return Frames(job.graph, lambda: (samples.batch([i]).exact(job.contracts) for i in each))
 
 
 def _fed_with_bytes(job: Job) -> tuple[Graph, list[Rewrite]]:

@@ -10,7 +10,7 @@ from tidl_importer.frontends import ModelType, load_model
 from tidl_importer.frontends.model import Model, RefusalError
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Source
-from tidl_importer.passes.legalise import Options, legalise
+from tidl_importer.passes.schedule import Options, legalise
 from tidl_importer.progress import Progress
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.listing import Entry

@@ -23,7 +23,7 @@ def rewrites(found: Sequence[Rewrite], inexact: dict[str, float]) -> Section:
     ]
     each = [
         {"layer": source.layer, "line": source.place.line, "rewrite": summary, "exact": exact}
-        for summary, source, exact in found
+        for summary, source, exact, _ in found
     ]
     fields = {"rewrites": each, "inexact": changes, "inexact_sqnr_db": inexact}
     return Section("Rewrites", summarised(found) + changes, fields)

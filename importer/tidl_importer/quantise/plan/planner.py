@@ -8,7 +8,7 @@ import numpy as np
 from tidl_importer.config.steps import Step, Steps
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.passes.scales import average_shortfall
+from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
 from tidl_importer.quantise.observe.statistics import Observed, is_rectified_addend, is_rounded

@@ -1,4 +1,4 @@
-"""Rules that merge neighbouring layers into one record."""
+"""Scales, shifts and activations, folded into the layer before or after them."""
 
 from dataclasses import replace
 
@@ -7,29 +7,28 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.rearrange import is_flatten, rearranges, traced
-from tidl_sim.windows import Window
-
-NONE = ops.Activation.NONE
+from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.tracing import is_flatten, rearranges, traced
 
 
-def _is_open(op: ops.Op) -> bool:
+def is_open(op: ops.Op) -> bool:
     """Whether nothing but a linear function has been applied."""
     if isinstance(op, ops.Affine):
         return op.is_linear
-    return isinstance(op, ops.Weighted | ops.Eltwise) and op.activation is NONE
+    return isinstance(op, ops.Weighted | ops.Eltwise) and op.activation is ops.Activation.NONE
 
 
-def _fold_backward(node: Node, uses: Uses, into: tuple[type[ops.Weighted], ...]) -> Node | None:
+def _fold_backward(
+    node: Node, context: Context, into: tuple[type[ops.Weighted], ...]
+) -> Node | None:
     if not isinstance(op := node.op, ops.Affine) or op.only_activates:
         return None
     producer = node.input.op
-    if not isinstance(producer, into) or not uses.only_one(node.input):
+    if not isinstance(producer, into) or not context.read_once(node.input):
         return None
     # A positive scale passes through a ReLU.
     passes = producer.activation is ops.Activation.RELU and not op.biases.any()
-    if not _is_open(producer) and not (passes and op.scale.min() > 0):
+    if not is_open(producer) and not (passes and op.scale.min() > 0):
         return None
     folded = producer.followed_by(op.scale, op.biases)
     if op.is_linear:
@@ -40,21 +39,38 @@ def _fold_backward(node: Node, uses: Uses, into: tuple[type[ops.Weighted], ...])
 
 
 @rule("scale and shift folded into the convolution before")
-def fold_into_convolution(node: Node, uses: Uses) -> Node | None:
-    return _fold_backward(node, uses, (ops.Conv, ops.Deconv))
+def fold_into_convolution(node: Node, context: Context) -> Node | None:
+    """Fold a BatchNorm or a scale into the convolution whose only reader it is.
+
+    Before:  y = Conv(x, W, b) * s + t
+    After:   y = Conv(x, W * s, b * s + t)
+    """
+    return _fold_backward(node, context, (ops.Conv, ops.Deconv))
 
 
 @rule("scale and shift folded into the layer before")
-def fold_into_dense_or_affine(node: Node, uses: Uses) -> Node | None:
-    return _fold_backward(node, uses, (ops.Dense, ops.Affine))
+def fold_into_dense_or_affine(node: Node, context: Context) -> Node | None:
+    """Fold a scale and shift into the InnerProduct, or other scale, whose only reader it is.
+
+    Before:  y = Dense(x, W, b) * s + t
+    After:   y = Dense(x, W * s, b * s + t)
+    """
+    return _fold_backward(node, context, (ops.Dense, ops.Affine))
 
 
 @rule("activation fused into the layer before")
-def fuse_activation(node: Node, uses: Uses) -> Node | None:
+def fuse_activation(node: Node, context: Context) -> Node | None:
+    """Let a layer apply the activation that is its only reader.
+
+    Before:  y = ReLU(Conv(x))
+    After:   y = Conv(x, with ReLU)
+
+    Only an Affine can take PReLU's slopes.
+    """
     if not isinstance(op := node.op, ops.Affine) or not op.only_activates or op.is_linear:
         return None
     producer = node.input.op
-    if not _is_open(producer) or not uses.only_one(node.input):
+    if not is_open(producer) or not context.read_once(node.input):
         return None
     if isinstance(producer, ops.Affine):
         fused = replace(producer, activation=op.activation, slopes=op.slopes)
@@ -66,7 +82,14 @@ def fuse_activation(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("moved ahead of max pooling, Concat or Flatten, where it can be fused")
-def hoist_affine(node: Node, uses: Uses) -> Node | None:
+def hoist_affine(node: Node, context: Context) -> Node | None:
+    """Move a scale, shift or activation ahead of a layer that only moves or picks values.
+
+    Before:  y = ReLU(MaxPool(Conv(x)))
+    After:   y = MaxPool(ReLU(Conv(x)))
+
+    It passes pooling or a Concat only if the layers before can then take it.
+    """
     if not isinstance(op := node.op, ops.Affine):
         return None
     producer = node.input
@@ -82,10 +105,10 @@ def hoist_affine(node: Node, uses: Uses) -> Node | None:
         return _reapplied(
             producer, node.derive("early", op.at_channels(ends_in[:, 0]), source), node
         )
-    if not uses.only_one(producer):
+    if not context.read_once(producer):
         return None
     if isinstance(producer.op, ops.Concat) and producer.op.axis == 0 and op.slopes is None:
-        if not all(_is_open(x.op) and uses.only_one(x) for x in producer.inputs):
+        if not all(is_open(x.op) and context.read_once(x) for x in producer.inputs):
             return None
         ends = np.cumsum([x.channels for x in producer.inputs])
         parts = zip(producer.inputs, np.split(np.arange(node.channels), ends[:-1]), strict=True)
@@ -94,7 +117,7 @@ def hoist_affine(node: Node, uses: Uses) -> Node | None:
     is_max = isinstance(producer.op, ops.Pool | ops.GlobalPool) and not producer.op.average
     if not is_max or op.scale.min() < 0 or op.slopes is not None:
         return None
-    if not _is_open(producer.input.op) or not uses.only_one(producer.input):
+    if not is_open(producer.input.op) or not context.read_once(producer.input):
         return None
     return replace(producer, inputs=(node.derive("early", op, producer.input),), equals=node.equals)
 
@@ -105,19 +128,27 @@ def _reapplied(last: Node, source: Node, result: Node | None = None) -> Node:
     return replace(last, inputs=(before,), equals=result.equals if result else None)
 
 
-def _takes_affine(user: Node, affine: Node, uses: Uses) -> bool:
+def _takes_affine(user: Node, affine: Node, context: Context) -> bool:
     assert isinstance(affine.op, ops.Affine)
     if is_flatten(user) or isinstance(user.op, ops.GlobalPool):
         linear = not isinstance(user.op, ops.GlobalPool) or user.op.average
-        return linear and uses.all(user, lambda after: _takes_affine(after, affine, uses))
+        return linear and context.all_readers(
+            user, lambda after: _takes_affine(after, affine, context)
+        )
     if isinstance(user.op, ops.Dense) or not affine.op.biases.any():
         return isinstance(user.op, ops.Weighted)
     return isinstance(user.op, ops.Conv) and not user.op.reads_padding(user.input.shape)
 
 
 @rule("scale and shift before it folded into its weights")
-def fold_forward(node: Node, uses: Uses) -> Node | None:
-    """A shift is refused before a padded convolution, whose zeros it would not reach."""
+def fold_forward(node: Node, context: Context) -> Node | None:
+    """Fold a scale and shift into its readers' weights, if every reader can take it.
+
+    Before:  y = Conv(x * s + t, W, b)
+    After:   y = Conv(x, W * s, b + W t)
+
+    A shift is refused before a padded convolution, whose zeros it would not reach.
+    """
     if not isinstance(op := node.op, ops.Weighted):
         return None
     affine, between = node.input, []
@@ -126,74 +157,38 @@ def fold_forward(node: Node, uses: Uses) -> Node | None:
         affine = affine.input
     if not isinstance(affine.op, ops.Affine) or not affine.op.is_linear:
         return None
-    if not uses.all(affine, lambda user: _takes_affine(user, affine, uses)):
+    if not context.all_readers(affine, lambda user: _takes_affine(user, affine, context)):
         return None
     source = affine.input
     for step in reversed(between):
         bypass = replace(step, inputs=(source,), equals=None)
-        source = uses.shared.setdefault((step.op, source), bypass)
+        source = context.shared.setdefault((step.op, source), bypass)
     repeats = op.inputs // affine.channels
     scale, shift = affine.op.scale.repeat(repeats), affine.op.biases.repeat(repeats)
     return node.becomes(op.preceded_by(scale, shift), source)
 
 
 @rule("mean carried by a constant channel, so that no pixel is rounded or clipped")
-def mean_as_channel(node: Node, uses: Uses) -> Node | None:
-    """Pixels less their mean do not fit a byte, and a bias cannot follow a padded convolution's
-    zeros. A constant channel is padded as the pixels are, so its weights can.
+def mean_as_channel(node: Node, context: Context) -> Node | None:
+    """Subtract the input's mean inside a padded convolution.
+
+    Before:  y = Conv(pixels * s + t, W)
+    After:   y = Conv(pixels and a channel of 255s, W * s and W t / 255)
+
+    Pixels less their mean do not fit a byte, and a bias cannot follow a padded convolution's zeros.
+    A constant channel is padded as the pixels are, so its weights can.
     """
-    if not isinstance(op := node.op, ops.Conv) or not isinstance(
-        affine := node.input.op, ops.Affine
-    ):
+    op = node.op
+    if not isinstance(op, ops.Conv) or not isinstance(affine := node.input.op, ops.Affine):
         return None
     pixels = node.input.input
     if not isinstance(pixels.op, ops.Input) or pixels.signed or not affine.is_linear:
         return None
     fits = np.allclose(affine.biases, -128 * affine.scale)
-    if fits or op.groups > 1 or not uses.only_one(node.input) or not affine.biases.any():
+    if fits or op.groups > 1 or not context.read_once(node.input) or not affine.biases.any():
         return None
-    copy = ops.Conv.selecting(np.r_[np.arange(pixels.channels), -1], pixels.channels)
-    constant = replace(copy, bias=floats([*[0] * pixels.channels, 255]))
+    copy = ops.Conv.selecting(np.arange(pixels.channels + 1), pixels.channels)
+    constant = replace(copy, bias=floats(np.append(np.zeros(pixels.channels), 255)))
     mean = (op.weights * op.at_inputs(affine.biases / 255)).sum(axis=1, keepdims=True)
     weights = np.concatenate([op.weights * op.at_inputs(affine.scale), mean], axis=1)
     return node.becomes(replace(op, weights=weights), node.input.derive("mean", constant, pixels))
-
-
-@rule("channel selection before it folded into its weights")
-def fold_selection(node: Node, uses: Uses) -> Node | None:
-    """A 1x1 convolution that only picks channels costs nothing inside the next one."""
-    if not isinstance(op := node.op, ops.Conv) or op.groups > 1:
-        return None
-    first = node.input.op
-    if not isinstance(first, ops.Conv) or first.window != Window((1, 1)) or first.groups > 1:
-        return None
-    matrix = first.weights[:, :, 0, 0]
-    picks = ((matrix == 1).sum(axis=1) == 1).all() and np.count_nonzero(matrix) == len(matrix)
-    if not picks or first.bias is not None or not _is_open(first) or first.inputs > first.outputs:
-        return None
-    weights = floats(np.einsum("oihw,ij->ojhw", op.weights, matrix, optimize=True))
-    return node.becomes(replace(op, weights=weights), node.input.input)
-
-
-@rule("2x2 pooling fused into the convolution before")
-def fuse_pooling(node: Node, uses: Uses) -> Node | None:
-    if not isinstance(op := node.op, ops.Pool) or not isinstance(conv := node.input.op, ops.Conv):
-        return None
-    window, size = op.window, node.input.shape[1:]
-    halves = size == (2 * node.shape[1], 2 * node.shape[2])
-    if (window.kernel, window.stride, window.before) != ((2, 2), (2, 2), (0, 0)) or not halves:
-        return None
-    if conv.pool or conv.window.stride != (1, 1) or not uses.only_one(node.input):
-        return None
-    return node.absorbing(node.input, replace(conv, pool=op))
-
-
-@rule()
-def flatten_global_pooling(node: Node, uses: Uses) -> Node | None:
-    """TI's global pooling writes a flat result itself."""
-    if not is_flatten(node) or not isinstance(op := node.input.op, ops.GlobalPool):
-        return None
-    if not uses.all(node.input, is_flatten):
-        return None
-    flat = replace(node.input, op=replace(op, flat=True))
-    return uses.shared.setdefault(("flat", node.input), flat)

@@ -2,12 +2,13 @@
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.passes.merges import requantised
-from tidl_importer.passes.rearrange import is_flatten
+from tidl_importer.passes.legalise.merges import requantised
+from tidl_importer.passes.tracing import is_flatten
 from tidl_sim.kernels.pooling import AVERAGE_ONE
 
+# About one step of a byte at its largest value.
 _HARMLESS_SHORTFALL = 0.005
 
 
@@ -26,7 +27,12 @@ def _comes_from_input(node: Node) -> bool:
 
 
 @rule("input rescaled before a Concat, whose other inputs need another scale")
-def rescale_concatenated_input(node: Node, uses: Uses) -> Node | None:
+def rescale_concatenated_input(node: Node, context: Context) -> Node | None:
+    """Copy the net's input, whose scale is fixed, before it is joined to a computed tensor.
+
+    Before:  y = Concat(input, Conv(input))
+    After:   y = Concat(Affine(input, scale 1), Conv(input))
+    """
     if not isinstance(node.op, ops.Concat):
         return None
     raw = [_comes_from_input(x) for x in node.inputs]
@@ -37,14 +43,20 @@ def rescale_concatenated_input(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("layer added to undo the rounding of the device's global average")
-def correct_global_average(node: Node, uses: Uses) -> Node | None:
-    """Needless if a layer with weights on either side can take the correction."""
+def correct_global_average(node: Node, context: Context) -> Node | None:
+    """Add a layer in which the quantiser can make up for the device's rounded 1 / area.
+
+    Before:  y = GlobalPool(x)
+    After:   y = Affine(GlobalPool(x), scale 1)
+
+    Needless if a layer with weights on either side can take the correction.
+    """
     if not isinstance(node.op, ops.GlobalPool) or not node.op.average:
         return None
 
     def has_weights(user: Node) -> bool:
         if is_flatten(user):
-            return uses.all(user, has_weights)
+            return context.all_readers(user, has_weights)
         return isinstance(user.op, ops.Affine) or (
             isinstance(user.op, ops.Weighted) and routed_from(user) is None
         )
@@ -54,10 +66,10 @@ def correct_global_average(node: Node, uses: Uses) -> Node | None:
         isinstance(producer.op, ops.Weighted)
         and producer.op.activation is not ops.Activation.RELU6
         and routed_from(producer) is None
-        and uses.only_one(producer)
+        and context.read_once(producer)
     )
     harmless = 1 - average_shortfall(node) < _HARMLESS_SHORTFALL
-    if harmless or adjustable or uses.all(node, has_weights):
+    if harmless or adjustable or context.all_readers(node, has_weights):
         return None
     return requantised(node.becomes(node.op, producer), node)
 

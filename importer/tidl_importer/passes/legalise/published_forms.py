@@ -9,9 +9,9 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.convolutions import square_form
-from tidl_importer.passes.merges import requantised
+from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.legalise.convolutions import square_form
+from tidl_importer.passes.legalise.merges import requantised
 from tidl_sim import published
 from tidl_sim.windows import Window
 
@@ -22,7 +22,12 @@ _LARGEST_FLAT_COPY = 1024
 
 
 @rule("even kernel padded with zeros to an odd one")
-def odd_kernel(node: Node, uses: Uses) -> Node | None:
+def odd_kernel(node: Node, context: Context) -> Node | None:
+    """Fill an even kernel with zeros, since TI's nets have only odd ones.
+
+    Before:  4x4, stride 2, padded by 1
+    After:   5x5, stride 2, padded by 2, with zeros in its first row and column
+    """
     op = node.op
     if not isinstance(op, ops.Conv) or all(length % 2 for length in op.window.kernel):
         return None
@@ -33,7 +38,12 @@ def odd_kernel(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("depthwise 1x1 convolution written as a scale and shift")
-def pointwise_depthwise_as_affine(node: Node, uses: Uses) -> Node | None:
+def pointwise_depthwise_as_affine(node: Node, context: Context) -> Node | None:
+    """A depthwise 1x1 convolution only scales and shifts each channel.
+
+    Before:  y = Conv(x, depthwise 1x1, W, b)
+    After:   y = x * W + b
+    """
     op = node.op
     if not isinstance(op, ops.Conv) or not op.is_depthwise:
         return None
@@ -43,7 +53,12 @@ def pointwise_depthwise_as_affine(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("narrow groups of a convolution merged, with zeros between them")
-def merge_narrow_groups(node: Node, uses: Uses) -> Node | None:
+def merge_narrow_groups(node: Node, context: Context) -> Node | None:
+    """Merge a convolution's groups until they are as wide as the narrowest in TI's nets.
+
+    Before:  y = Conv(x, 8 groups of 2 channels)
+    After:   y = Conv(x, fewer and wider groups), with zeros between the old ones
+    """
     op = node.op
     if not isinstance(op, ops.Conv) or op.is_depthwise:
         return None
@@ -66,14 +81,24 @@ def merge_narrow_groups(node: Node, uses: Uses) -> Node | None:
 
 
 @rule()
-def give_bias(node: Node, uses: Uses) -> Node | None:
+def give_bias(node: Node, context: Context) -> Node | None:
+    """Every convolution in TI's nets has a bias.
+
+    Before:  y = Conv(x, W)
+    After:   y = Conv(x, W, a bias of zeros)
+    """
     if not isinstance(op := node.op, ops.Conv) or op.bias is not None:
         return None
     return node.becomes(replace(op, bias=op.biases), node.input)
 
 
 @rule("ReLU dropped from an EltWise whose inputs are never negative")
-def drop_idle_relu(node: Node, uses: Uses) -> Node | None:
+def drop_idle_relu(node: Node, context: Context) -> Node | None:
+    """Drop a fused ReLU that has nothing to cut, since no EltWise in TI's nets has one.
+
+    Before:  y = Eltwise(unsigned a, unsigned b, with ReLU)
+    After:   y = Eltwise(a, b)
+    """
     op = node.op
     if not isinstance(op, ops.Eltwise) or op.activation is not ops.Activation.RELU:
         return None
@@ -82,8 +107,14 @@ def drop_idle_relu(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("unsigned input of an EltWise made signed, like the other")
-def sign_eltwise_inputs(node: Node, uses: Uses) -> Node | None:
-    """The copy costs this reader one bit. A signed original would cost every reader that bit."""
+def sign_eltwise_inputs(node: Node, context: Context) -> Node | None:
+    """Give an EltWise's inputs one sign.
+
+    Before:  y = Eltwise(unsigned a, signed b)
+    After:   y = Eltwise(signed copy of a, b)
+
+    The copy costs this reader one bit. A signed original would cost every reader that bit.
+    """
     if not isinstance(node.op, ops.Eltwise) or len({x.signed for x in node.inputs}) == 1:
         return None
     if len(node.shape) != 3 and (len(node.shape) != 1 or node.size > _LARGEST_FLAT_COPY):
@@ -92,7 +123,12 @@ def sign_eltwise_inputs(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("wide max pooling done in 3x3 steps")
-def max_pool_in_steps(node: Node, uses: Uses) -> Node | None:
+def max_pool_in_steps(node: Node, context: Context) -> Node | None:
+    """Take a wide maximum in 3x3 steps.
+
+    Before:  y = Pool(x, 5x5, padding 2)
+    After:   y = Pool(Pool(x, 3x3, padding 1), 3x3, padding 1)
+    """
     if not isinstance(op := node.op, ops.Pool) or op.average:
         return None
     pad, stride = op.window.before[0], op.window.stride

@@ -14,12 +14,14 @@ from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.rearrange import is_flatten
+from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.tracing import is_flatten
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
+# One convolution reads the map and three masked copies.
 MAX_EDGE_CHANNELS = sizes.MAX_CHANNELS // 4
+# Each step takes up to eight records.
 _MAX_EDGE_STEPS = 3
 
 
@@ -67,7 +69,12 @@ def _masked(owner: Node, x: Node, depths: Array) -> Node:
 
 
 @rule("the smaller divisors of an average at the map's edge folded into its weights")
-def fold_edge_scale(node: Node, uses: Uses) -> Node | None:
+def fold_edge_scale(node: Node, context: Context) -> Node | None:
+    """An InnerProduct has a weight for each position, so it can scale the map's edge.
+
+    Before:  y = Dense(Flatten(EdgeScale(x)), W)
+    After:   y = Dense(Flatten(x), W times each position's factor)
+    """
     if not isinstance(op := node.op, ops.Dense) or not is_flatten(flat := node.input):
         return None
     if not isinstance(scale := flat.input.op, ops.EdgeScale):
@@ -78,7 +85,12 @@ def fold_edge_scale(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("the smaller divisors of an average at the map's edge applied through masked copies")
-def edge_scale_as_convolution(node: Node, uses: Uses) -> Node | None:
+def edge_scale_as_convolution(node: Node, context: Context) -> Node | None:
+    """Scale a map's outer lines by mixing it with a copy in which they are zero.
+
+    Before:  y = x, with its outer rows times 1.5
+    After:   y = 1.5 * x - 0.5 * (x with its outer rows zeroed)
+    """
     if not isinstance(op := node.op, ops.EdgeScale) or node.channels > MAX_EDGE_CHANNELS:
         return None
     steps = list(zip_longest(_steps(op.rows), _steps(op.columns), fillvalue=UNCHANGED))
@@ -91,7 +103,12 @@ def edge_scale_as_convolution(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("average at the map's edge divides by the whole window", exact=False)
-def drop_edge_scale(node: Node, uses: Uses) -> Node | None:
+def drop_edge_scale(node: Node, context: Context) -> Node | None:
+    """The last resort, for too many channels or too few records.
+
+    Before:  y = EdgeScale(x)
+    After:   y = x
+    """
     if not isinstance(node.op, ops.EdgeScale):
         return None
     return replace(node.input, equals=node.equals)

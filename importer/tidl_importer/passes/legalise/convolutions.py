@@ -10,16 +10,23 @@ from tidl_importer.device import sizes
 from tidl_importer.device.forms import MAX_SPLIT_SPAN, window_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.ir.rewrite import Context, rule
 from tidl_sim.convolution import undilated
 from tidl_sim.windows import Pair, Window, pair
 
+# Half of a net's records: more padding than these can add is refused.
 MAX_PAD_CHAIN = 128
+# Cropping 3 from both sides takes a 7x7 kernel, the largest usual one.
 _CROP_STEP = 3
 
 
 @rule("stride above 2 finished by a pooling layer that picks every n-th value")
-def split_stride(node: Node, uses: Uses) -> Node | None:
+def split_stride(node: Node, context: Context) -> Node | None:
+    """Finish a stride that the device's convolution lacks by picking values.
+
+    Before:  y = Conv(x, stride 4)
+    After:   y = Pool(Conv(x, stride 2), 1x1, stride 2)
+    """
     if not isinstance(op := node.op, ops.Conv) or op.window.stride in sizes.CONV_STRIDES:
         return None
     base = 1 if any(stride % 2 for stride in op.window.stride) else 2
@@ -29,7 +36,12 @@ def split_stride(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("dilation written out as zeros in the kernel")
-def write_out_dilation(node: Node, uses: Uses) -> Node | None:
+def write_out_dilation(node: Node, context: Context) -> Node | None:
+    """Write a dilation that the device lacks as zeros between the taps.
+
+    Before:  y = Conv(x, 3x3, dilation 3)
+    After:   y = Conv(x, 7x7)
+    """
     if not isinstance(op := node.op, ops.Conv) or op.window.dilation == (1, 1):
         return None
     window = op.window
@@ -44,25 +56,29 @@ def write_out_dilation(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("kernel padded with zeros so that it is square and evenly padded")
-def square_kernel(node: Node, uses: Uses) -> Node | None:
-    """Before:  3x3, stride 2, padded by 1 at the bottom and right
+def square_kernel(node: Node, context: Context) -> Node | None:
+    """Fill a kernel with zeros until it is square, and padded alike on opposite sides.
+
+    Before:  3x3, stride 2, padded by 1 at the bottom and right
     After:   5x5, stride 2, padded by 2 all round, with zeros in its first two rows and columns
     """
-    if not _needs_shaping(node):
+    if not isinstance(op := node.op, ops.Conv) or not _needs_shaping(op):
         return None
-    assert isinstance(node.op, ops.Conv)
-    own = node.op.window.kernel[:1] if node.op.window.kernel[0] == node.op.window.kernel[1] else ()
-    form = square_form(node.op, node.input.shape, [*own, 1, 3, 5, 7, 2, 4, 6])
+    height, width = op.window.kernel
+    own = [height] if height == width else []
+    form = square_form(op, node.input.shape, [*own, 1, 3, 5, 7, 2, 4, 6])  # odd ones are usual
     return node.becomes(form, node.input) if form else None
 
 
 @rule("kernel padded with zeros so that it is evenly padded")
-def even_out_padding(node: Node, uses: Uses) -> Node | None:
-    """The last resorts: a kernel over 7x7, and then an oblong one."""
-    if not _needs_shaping(node):
+def even_out_padding(node: Node, context: Context) -> Node | None:
+    """Where no square kernel up to 7x7 evens out the padding, take a larger or an oblong one.
+
+    Before:  7x7, stride 2, padded by 2 at the top and left and by 3 at the bottom and right
+    After:   9x9, stride 2, padded by 4 all round
+    """
+    if not isinstance(op := node.op, ops.Conv) or not _needs_shaping(op):
         return None
-    op = node.op
-    assert isinstance(op, ops.Conv)
     lengths = range(1, sizes.MAX_SPAN + 1)
     kernels = [(9, 9), (8, 8), *sorted(product(lengths, lengths), key=max)]
     form = next(filter(None, (_form(op, node.input.shape, kernel) for kernel in kernels)), None)
@@ -70,11 +86,14 @@ def even_out_padding(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("wide kernel split into shifted copies and a smaller kernel")
-def split_wide_kernel(node: Node, uses: Uses) -> Node | None:
+def split_wide_kernel(node: Node, context: Context) -> Node | None:
     """Copy each channel at two offsets along each axis, and give each copy a part of the kernel.
 
-    The copies lose nothing on the device. They take as much of the padding as they can, so what
-    the second layer pads is zero in every copy.
+    Before:  y = Conv(x, 11x11)
+    After:   y = Conv(four shifted copies of each channel of x, 7x7)
+
+    The copies lose nothing on the device. They take as much of the padding as they can, so what the
+    second layer pads is zero in every copy.
     """
     if not isinstance(op := node.op, ops.Conv) or op.window.dilation != (1, 1):
         return None
@@ -110,7 +129,12 @@ def split_wide_kernel(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("padding too wide for a convolution moved to layers of its own")
-def peel_padding(node: Node, uses: Uses) -> Node | None:
+def peel_padding(node: Node, context: Context) -> Node | None:
+    """Move padding that no kernel can hold out of the convolution.
+
+    Before:  y = Conv(x, 3x3, padding 6)
+    After:   y = Conv(Pad(x, 5), 3x3, padding 1)
+    """
     if not isinstance(op := node.op, ops.Conv) or window_fits(op):
         return None
     window = op.window
@@ -124,7 +148,12 @@ def peel_padding(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("padding or cropping written as a convolution, since the device's Crop loses its Q")
-def pad_as_convolution(node: Node, uses: Uses) -> Node | None:
+def pad_as_convolution(node: Node, context: Context) -> Node | None:
+    """Pad or crop with convolutions that only copy, as many as the amount needs.
+
+    Before:  y = Pad(x, 6)
+    After:   y = Conv(Conv(x, depthwise 1x1, padding 4), depthwise 1x1, padding 2)
+    """
     if not isinstance(op := node.op, ops.Pad):
         return None
     pads, source = np.array([op.before, op.after]), node.input
@@ -139,11 +168,9 @@ def pad_as_convolution(node: Node, uses: Uses) -> Node | None:
         source = node.derive(f"step{np.abs(pads).max()}", copy, source)
 
 
-def _needs_shaping(node: Node) -> bool:
-    op = node.op
-    if not isinstance(op, ops.Conv) or op.window.stride not in sizes.CONV_STRIDES:
-        return False
-    return not window_fits(op) or op.window.kernel[0] != op.window.kernel[1]
+def _needs_shaping(op: ops.Conv) -> bool:
+    height, width = op.window.kernel
+    return op.window.stride in sizes.CONV_STRIDES and (height != width or not window_fits(op))
 
 
 def square_form(op: ops.Conv, source: ops.Shape, lengths: Iterable[int]) -> ops.Conv | None:

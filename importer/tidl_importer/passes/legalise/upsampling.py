@@ -9,18 +9,24 @@ from tidl_importer.device.forms import DOUBLING, deconvolution_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.edges import MAX_EDGE_CHANNELS, EdgeFilter, filter_with_edges
+from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.legalise.edges import MAX_EDGE_CHANNELS, EdgeFilter, filter_with_edges
 from tidl_sim.convolution import undilated
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Window, pair
 
+# Taps of the device's deconvolution, along one axis.
 _ZEROS_BETWEEN = (0, 1, 0, 0)
 _REPEAT = (0, 1, 1, 0)
 
 
 @rule("deconvolution written in the device's 4x4 form")
-def embed_deconvolution(node: Node, uses: Uses) -> Node | None:
+def embed_deconvolution(node: Node, context: Context) -> Node | None:
+    """Fill a smaller depthwise deconvolution with zeros to the device's.
+
+    Before:  y = Deconv(x, depthwise 2x2, stride 2)
+    After:   y = Deconv(x, depthwise 4x4, stride 2, padding 1)
+    """
     if not isinstance(op := node.op, ops.Deconv) or deconvolution_fits(op):
         return None
     window, doubled = op.window, 2 * np.array(node.input.shape[1:])
@@ -41,7 +47,12 @@ def embed_deconvolution(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("deconvolution written as zero insertion and a convolution")
-def deconvolution_as_convolution(node: Node, uses: Uses) -> Node | None:
+def deconvolution_as_convolution(node: Node, context: Context) -> Node | None:
+    """Space the input out with zeros, and convolve it with the kernel turned round.
+
+    Before:  y = Deconv(x, W, stride 2)
+    After:   y = Conv(x with a zero after each row and column, W flipped)
+    """
     if not isinstance(op := node.op, ops.Deconv) or deconvolution_fits(op):
         return None
     spaced = _doubled(node, op.window.stride, _ZEROS_BETWEEN)
@@ -60,7 +71,12 @@ def deconvolution_as_convolution(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("nearest-neighbour resizing written as a deconvolution or a stride")
-def nearest_resize(node: Node, uses: Uses) -> Node | None:
+def nearest_resize(node: Node, context: Context) -> Node | None:
+    """Repeat values with the device's deconvolution, or pick them with a stride.
+
+    Before:  y = Resize(x, nearest, by 4)
+    After:   y = Deconv(Deconv(x)), each repeating every value 2x2 times
+    """
     if not isinstance(op := node.op, ops.Resize):
         return None
     size = node.input.shape[1:]
@@ -74,7 +90,12 @@ def nearest_resize(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("bilinear upsampling written as repetition and a filter")
-def bilinear_resize(node: Node, uses: Uses) -> Node | None:
+def bilinear_resize(node: Node, context: Context) -> Node | None:
+    """Interpolate by repeating each value and then smoothing.
+
+    Before:  y = Resize(x, bilinear, by 2)
+    After:   y = x repeated 2x2 times, under a 3x3 filter that treats the edge apart
+    """
     if not isinstance(op := node.op, ops.Resize) or node.channels > MAX_EDGE_CHANNELS:
         return None
     repeated, size = _repeated(node), node.input.shape[1:]
@@ -87,8 +108,14 @@ def bilinear_resize(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("resizing replaced by the closest upsampling that the device has", exact=False)
-def approximate_resize(node: Node, uses: Uses) -> Node | None:
-    """Half-pixel interpolation; with too many channels for that, its edge fades to zero."""
+def approximate_resize(node: Node, context: Context) -> Node | None:
+    """Upsample on a grid that the device has, where the model's has no exact form.
+
+    Before:  y = Resize(x, bilinear with aligned corners, by 2)
+    After:   y = Resize(x, bilinear on half pixels, by 2), as in `bilinear_resize`
+
+    With too many channels to treat the edge apart, it fades to zero.
+    """
     if not isinstance(op := node.op, ops.Resize) or (repeated := _repeated(node)) is None:
         return None
     if not (op.rows % 1).any() and not (op.columns % 1).any():

@@ -9,8 +9,8 @@ from tidl_importer.device import sizes
 from tidl_importer.device.forms import is_partition
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
-from tidl_importer.passes.rearrange import is_flatten, joined_parts
+from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.tracing import is_flatten, joined_parts
 from tidl_proto.net import MAX_LAYER_INPUTS
 from tidl_sim.fixed import Array
 
@@ -20,13 +20,13 @@ def _pad_axis(values: Array, axis: int, length: int) -> Array:
     return np.pad(values, pads)
 
 
-def widened(node: Node, channels: int, uses: Uses, shared: bool = False) -> Node | None:
+def widened(node: Node, channels: int, context: Context, shared: bool = False) -> Node | None:
     """`node` with more channels at the end, made by the layers it already has.
 
     With `shared`, the caller vouches that every reader will take the wider node.
     """
     op = node.op
-    if not shared and not uses.only_one(node):
+    if not shared and not context.read_once(node):
         return None
     if isinstance(op, ops.Input):
         return replace(node, op=replace(op, dims=(2, *op.dims[1:]))) if channels == 2 else None
@@ -39,79 +39,95 @@ def widened(node: Node, channels: int, uses: Uses, shared: bool = False) -> Node
         op = ops.Affine.of(channels, scale, shift, op.activation, slopes)
     elif not isinstance(op, ops.Pool | ops.GlobalPool):
         return None
-    source = widened(node.input, channels, uses)
+    source = widened(node.input, channels, context)
     return node.becomes(op, source) if source else None
 
 
 @rule("one input channel made two, which the device needs; the second has zero weights")
-def double_single_channel(node: Node, uses: Uses) -> Node | None:
+def double_single_channel(node: Node, context: Context) -> Node | None:
+    """Give a convolution the two input channels that the device needs.
+
+    Before:  y = Conv(x, W), where x has one channel
+    After:   y = Conv(x and a second channel, W and zeros)
+    """
     if not isinstance(op := node.op, ops.Conv) or op.inputs != 1:
         return None
-    source = widened(node.input, 2, uses) or uses.shared.setdefault(
+    source = widened(node.input, 2, context) or context.shared.setdefault(
         ("twice", node.input), node.derive("twice", ops.Concat(), node.input, node.input)
     )
     return node.becomes(replace(op, weights=_pad_axis(op.weights, 1, 2)), source)
 
 
 @rule(f"InnerProduct input padded with zeros to a multiple of {sizes.DENSE_ALIGNMENT}")
-def align_dense_input(node: Node, uses: Uses) -> Node | None:
+def align_dense_input(node: Node, context: Context) -> Node | None:
+    """Lengthen an InnerProduct's input to a multiple of 8, in the layer that makes it if possible.
+
+    Before:  y = Dense(Dense(x, 5 outputs), W)
+    After:   y = Dense(Dense(x, 8 outputs), W and three columns of zeros)
+    """
     if not isinstance(op := node.op, ops.Dense) or op.inputs % sizes.DENSE_ALIGNMENT == 0:
         return None
     joined = isinstance(node.input.op, ops.Concat)
     parts = joined_parts(node.input)
-    aligned = [uses.shared.get(("aligned", x)) or _aligned(x, node, uses) for x in parts]
+    aligned = [context.shared.get(("aligned", x)) or _aligned(x, node, context) for x in parts]
     wide = [x for x in aligned if x is not None]
     if len(wide) < len(parts):
         return None
-    uses.shared |= {("aligned", x): new for x, new in zip(parts, wide, strict=True)}
+    context.shared |= {("aligned", x): new for x, new in zip(parts, wide, strict=True)}
     blocks = np.split(op.weights, np.cumsum([x.size for x in parts])[:-1], axis=1)
     weights = [_pad_axis(block, 1, x.size) for block, x in zip(blocks, wide, strict=True)]
     source = replace(node.input, inputs=tuple(wide), equals=None) if joined else wide[0]
     return node.becomes(replace(op, weights=np.concatenate(weights, axis=1)), source)
 
 
-def _aligned(flat: Node, owner: Node, uses: Uses) -> Node | None:
+def _aligning_step(source: Node) -> int:
+    """The fewest channels whose values, flattened, are a multiple of the alignment."""
+    return sizes.DENSE_ALIGNMENT // math.gcd(source.size // source.channels, sizes.DENSE_ALIGNMENT)
+
+
+def _aligned(flat: Node, owner: Node, context: Context) -> Node | None:
+    """The vector with enough values added at its end, or None if no layer can add them."""
     if flat.size % sizes.DENSE_ALIGNMENT == 0:
         return flat
-    shared = uses.all(flat, lambda user: isinstance(user.op, ops.Dense))
+    shared = context.all_readers(flat, lambda user: isinstance(user.op, ops.Dense))
     source = flat.input if is_flatten(flat) else flat
-    area = source.size // source.channels
-    step = sizes.DENSE_ALIGNMENT // math.gcd(area, sizes.DENSE_ALIGNMENT)
-    channels = -(-source.channels // step) * step
+    step = _aligning_step(source)
+    channels = math.ceil(source.channels / step) * step
     if source is flat:
         if isinstance(flat.op, ops.Dense):  # if others read it too, it is computed twice
-            return widened(flat, channels, uses, shared=True)
-        return _aligned_merge(flat, owner, uses)
+            return widened(flat, channels, context, shared=True)
+        return _aligned_merge(flat, owner, context)
     if len(source.shape) != 3:
         return None
     wide = None
-    if channels > 2 and (shared or uses.only_one(flat)):
-        wide = widened(source, channels, uses)
+    if channels > 2 and (shared or context.read_once(flat)):
+        wide = widened(source, channels, context)
     if wide is None:
-        sources = np.r_[np.arange(source.channels), [-1] * (channels - source.channels)]
-        wide = owner.derive("widen", ops.Conv.selecting(sources, source.channels), source)
+        wide = owner.derive(
+            "widen", ops.Conv.selecting(np.arange(channels), source.channels), source
+        )
         wide = replace(wide, equals=source.equals)
     return flat.becomes(ops.flatten(wide.shape), wide)
 
 
-def _aligned_merge(flat: Node, owner: Node, uses: Uses) -> Node | None:
+def _aligned_merge(flat: Node, owner: Node, context: Context) -> Node | None:
     if not isinstance(flat.op, ops.Eltwise):
         return None
-    wide = [x for x in (_aligned(x, owner, uses) for x in flat.inputs) if x]
+    wide = [x for x in (_aligned(x, owner, context) for x in flat.inputs) if x]
     fits = len(wide) == len(flat.inputs) and len({x.shape for x in wide}) == 1
     return flat.becomes(flat.op, *wide) if fits else None
 
 
 def _parts(total: int, limit: int, step: int = 1) -> list[slice]:
     """As few and as equal parts as possible, each but the last a multiple of `step`."""
-    count = -(-total // max(limit // step * step, step))
-    length = -(-total // (count * step)) * step
+    count = math.ceil(total / max(limit // step * step, step))
+    length = math.ceil(total / (count * step)) * step
     return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
 
-def _slices(source: Node, parts: list[slice], uses: Uses) -> list[Node]:
+def _slices(source: Node, parts: list[slice], context: Context) -> list[Node]:
     return [
-        uses.shared.setdefault(
+        context.shared.setdefault(
             (source, part.start, part.stop),
             source.derive(f"from{part.start}", ops.Slice(part.start, part.stop), source),
         )
@@ -120,7 +136,12 @@ def _slices(source: Node, parts: list[slice], uses: Uses) -> list[Node]:
 
 
 @rule()
-def slice_of_concat(node: Node, uses: Uses) -> Node | None:
+def slice_of_concat(node: Node, context: Context) -> Node | None:
+    """Take one part of a Concat from where it was made.
+
+    Before:  y = Slice(Concat(a, b), b's channels)
+    After:   y = b
+    """
     if not isinstance(op := node.op, ops.Slice) or not isinstance(node.input.op, ops.Concat):
         return None
     if op.axis or node.input.op.axis:
@@ -134,7 +155,12 @@ def slice_of_concat(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("too many channels for one layer: split into parts that are joined again")
-def split_outputs(node: Node, uses: Uses) -> Node | None:
+def split_outputs(node: Node, context: Context) -> Node | None:
+    """Split a layer that has too many outputs or groups.
+
+    Before:  y = Conv(x, 2,000 outputs)
+    After:   y = Concat(Conv(x, the first 1,000), Conv(x, the other 1,000))
+    """
     if not isinstance(op := node.op, ops.Conv | ops.Deconv | ops.Dense):
         return None
     if op.groups == 1:
@@ -150,7 +176,7 @@ def split_outputs(node: Node, uses: Uses) -> Node | None:
     if op.groups <= limit:
         return None
     groups = _parts(op.groups, limit)
-    sources = _slices(node.input, [slice(g.start * ins, g.stop * ins) for g in groups], uses)
+    sources = _slices(node.input, [slice(g.start * ins, g.stop * ins) for g in groups], context)
     pieces = [
         node.derive(
             f"out{g.start}", op.keeping(slice(g.start * outs, g.stop * outs), g.stop - g.start), x
@@ -161,27 +187,31 @@ def split_outputs(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("too many inputs for one layer: split into parts that are added")
-def split_inputs(node: Node, uses: Uses) -> Node | None:
+def split_inputs(node: Node, context: Context) -> Node | None:
+    """Split a layer that has too many inputs.
+
+    Before:  y = Conv(x), where x has 2,000 channels
+    After:   y = Conv(x's first 1,000) + Conv(x's other 1,000)
+    """
     if not isinstance(op := node.op, ops.Conv | ops.Dense) or op.groups > 1:
         return None
     if isinstance(op, ops.Conv):
         if op.inputs <= sizes.MAX_CHANNELS or op.pool:
             return None
         sources = _slices(
-            node.input, _parts(op.inputs, sizes.MAX_CHANNELS, sizes.DENSE_ALIGNMENT), uses
+            node.input, _parts(op.inputs, sizes.MAX_CHANNELS, sizes.DENSE_ALIGNMENT), context
         )
     elif op.inputs <= sizes.MAX_DENSE_NODES:
         return None
     elif isinstance(node.input.op, ops.Concat):
         sources = list(node.input.inputs)
     elif is_flatten(node.input) and (source := node.input.input).channels > 1:
-        area = source.size // source.channels
-        step = sizes.DENSE_ALIGNMENT // math.gcd(area, sizes.DENSE_ALIGNMENT)
+        area, step = source.size // source.channels, _aligning_step(source)
         parts = _parts(source.channels, sizes.MAX_DENSE_NODES // area, step)
         if area * step > sizes.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
             return None
         sources = [
-            x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, uses)
+            x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, context)
         ]
     else:
         return None
@@ -195,11 +225,18 @@ def split_inputs(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("part of a tensor picked by a layer with weights")
-def partial_slice_as_selection(node: Node, uses: Uses) -> Node | None:
+def partial_slice_as_selection(node: Node, context: Context) -> Node | None:
+    """Pick channels with weights, since a Slice record must write every part of its input.
+
+    Before:  y = Slice(x, 2 to 5), and no Slice takes the rest
+    After:   y = Conv(x, 1x1, a single 1 for each output), or x's own layer with only those outputs
+    """
     if not isinstance(op := node.op, ops.Slice) or op.axis or len(node.shape) not in (1, 3):
         return None
     source = node.input
-    siblings = [x for x in uses.of(source) if x and isinstance(x.op, ops.Slice) and not x.op.axis]
+    siblings = [
+        x for x in context.readers(source) if x and isinstance(x.op, ops.Slice) and not x.op.axis
+    ]
     if is_partition(siblings) or (len(node.shape) == 3 and source.channels > sizes.MAX_CHANNELS):
         return None
     if isinstance(source.op, ops.Conv | ops.Dense) and source.op.groups == 1:

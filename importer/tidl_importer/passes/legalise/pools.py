@@ -7,14 +7,19 @@ import numpy as np
 from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.ir.rewrite import Context, rule
 from tidl_sim.windows import Window, pair
 
 HALVING = Window((2, 2), (2, 2))
 
 
 @rule("large pooling window done as 2x2 pooling and a smaller window")
-def halve_first(node: Node, uses: Uses) -> Node | None:
+def halve_first(node: Node, context: Context) -> Node | None:
+    """Halve the map first, where a large window and its stride are both even.
+
+    Before:  y = Pool(x, 4x4, stride 4)
+    After:   y = Pool(Pool(x, 2x2, stride 2), 2x2, stride 2)
+    """
     if not isinstance(op := node.op, ops.Pool):
         return None
     window, size = op.window, node.input.shape[1:]
@@ -29,7 +34,12 @@ def halve_first(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("pooling stride above 2 done in steps")
-def split_pool_stride(node: Node, uses: Uses) -> Node | None:
+def split_pool_stride(node: Node, context: Context) -> Node | None:
+    """Finish a max pooling's long stride by picking values.
+
+    Before:  y = Pool(x, 3x3, stride 4)
+    After:   y = Pool(Pool(x, 3x3, stride 2), 1x1, stride 2)
+    """
     if not isinstance(op := node.op, ops.Pool) or op.average:
         return None
     if max(op.window.stride) <= sizes.MAX_POOL_STRIDE:
@@ -45,7 +55,12 @@ def split_pool_stride(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("wide max pooling done as two narrower ones")
-def split_wide_max(node: Node, uses: Uses) -> Node | None:
+def split_wide_max(node: Node, context: Context) -> Node | None:
+    """The maximum of maxima covers a window that is too wide for one layer.
+
+    Before:  y = Pool(x, 13x13)
+    After:   y = Pool(Pool(x, 5x5), 9x9)
+    """
     if not isinstance(op := node.op, ops.Pool) or op.average:
         return None
     window, size = op.window, node.input.shape[1:]
@@ -65,8 +80,14 @@ def split_wide_max(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("average pooling written as a depthwise convolution")
-def average_as_convolution(node: Node, uses: Uses) -> Node | None:
-    """TI's files verify a convolution's rounding, and not a windowed average's."""
+def average_as_convolution(node: Node, context: Context) -> Node | None:
+    """Average with a convolution, whose rounding TI's files verify.
+
+    Before:  y = Pool(x, 3x3 average)
+    After:   y = Conv(x, depthwise 3x3, every weight 1/9)
+
+    An EdgeScale follows if the windows at the edge have smaller divisors.
+    """
     if not isinstance(op := node.op, ops.Pool) or not op.average:
         return None
     rows, columns = op.divisors(node.input.shape[1:])
@@ -80,13 +101,18 @@ def average_as_convolution(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("global pooling of a large map begun with 2x2 pooling")
-def shrink_global_pool(node: Node, uses: Uses) -> Node | None:
+def shrink_global_pool(node: Node, context: Context) -> Node | None:
+    """Halve a map that is too large for the device's global pooling.
+
+    Before:  y = GlobalPool(x), where x is 100x100
+    After:   y = GlobalPool(Pool(x, 2x2, stride 2))
+    """
     if not isinstance(op := node.op, ops.GlobalPool):
         return None
     size = node.input.shape[1:]
     if size[0] * size[1] <= sizes.MAX_GLOBAL_POOL_AREA:
         return None
-    half = pair([-(-n // 2) for n in size])
+    half = pair([(n + 1) // 2 for n in size])
     window = HALVING.giving(size, half)
     first: ops.Op = ops.Pool(window, op.average)
     if op.average and any(window.after):  # the zeros past an odd edge must not dilute the mean

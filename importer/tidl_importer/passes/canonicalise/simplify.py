@@ -7,12 +7,17 @@ import numpy as np
 from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.ir.rewrite import Context, rule
 from tidl_sim.windows import pair
 
 
 @rule()
-def drop_no_op(node: Node, uses: Uses) -> Node | None:
+def drop_no_op(node: Node, context: Context) -> Node | None:
+    """Remove a layer that changes nothing.
+
+    Before:  y = Concat(x), or Pad(x) by 0, or ReLU(x) where x is never negative
+    After:   y = x
+    """
     match op := node.op:
         case ops.Reshape() | ops.Slice():
             idle = node.shape == node.input.shape
@@ -30,8 +35,12 @@ def drop_no_op(node: Node, uses: Uses) -> Node | None:
 
 
 @rule()
-def merge_clips(node: Node, uses: Uses) -> Node | None:
-    """ReLU, Minimum(6), Maximum(0) is one clip."""
+def merge_clips(node: Node, context: Context) -> Node | None:
+    """Make one clip of two in a row.
+
+    Before:  y = Clip(Clip(x, 0, inf), -inf, 6)
+    After:   y = Clip(x, 0, 6)
+    """
     if not isinstance(node.op, ops.Clip) or not isinstance(first := node.input.op, ops.Clip):
         return None
     low, high = max(first.low, node.op.low), min(first.high, node.op.high)
@@ -39,7 +48,12 @@ def merge_clips(node: Node, uses: Uses) -> Node | None:
 
 
 @rule()
-def rectifier_as_affine(node: Node, uses: Uses) -> Node | None:
+def rectifier_as_affine(node: Node, context: Context) -> Node | None:
+    """Write ReLU and ReLU6 as the activation of a scale by 1, which other rules can fuse.
+
+    Before:  y = Clip(x, 0, 6)
+    After:   y = Affine(x, scale 1, ReLU6)
+    """
     if not isinstance(op := node.op, ops.Clip) or op.low != 0 or op.high not in (6, np.inf):
         return None
     activation = ops.Activation.RELU6 if op.high == 6 else ops.Activation.RELU
@@ -47,21 +61,33 @@ def rectifier_as_affine(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("clip written as a scaled ReLU or ReLU6")
-def clip_as_affine(node: Node, uses: Uses) -> Node | None:
-    """clip(x, a, b) = a + relu6((x - a) * k) / k, with k = 6 / (b - a)."""
+def clip_as_affine(node: Node, context: Context) -> Node | None:
+    """Write any other clip with the activations that the device has.
+
+    Before:  y = Clip(x, a, b)
+    After:   y = a + relu6((x - a) * k) / k, with k = 6 / (b - a)
+
+    A clip with only one limit takes a ReLU.
+    """
     if not isinstance(op := node.op, ops.Clip):
         return None
-    bounded = np.isfinite(op.high - op.low)
-    start = op.low if np.isfinite(op.low) else op.high
-    scale = 6 / (op.high - op.low) if bounded else 1 if np.isfinite(op.low) else -1
-    activation = ops.Activation.RELU6 if bounded else ops.Activation.RELU
+    if np.isfinite(op.high - op.low):
+        start, scale, activation = op.low, 6 / (op.high - op.low), ops.Activation.RELU6
+    else:
+        start, scale = (op.low, 1) if np.isfinite(op.low) else (op.high, -1)
+        activation = ops.Activation.RELU
     inner = ops.Affine.of(node.channels, scale, -start * scale, activation)
     clipped = node.derive("clip", inner, node.input)
     return node.becomes(ops.Affine.of(node.channels, 1 / scale, start), clipped)
 
 
 @rule("EltWise coefficients moved onto its inputs")
-def eltwise_coefficients(node: Node, uses: Uses) -> Node | None:
+def eltwise_coefficients(node: Node, context: Context) -> Node | None:
+    """Move a sum's coefficients onto its inputs, where they can be folded.
+
+    Before:  y = Eltwise(a, b, coefficients 1 and -2)
+    After:   y = Eltwise(a, Affine(b, scale -2))
+    """
     if not isinstance(node.op, ops.Eltwise) or not node.op.coefficients:
         return None
     scaled = (
@@ -72,15 +98,24 @@ def eltwise_coefficients(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("softmax dropped before ArgMax, which it does not change")
-def drop_softmax_before_argmax(node: Node, uses: Uses) -> Node | None:
+def drop_softmax_before_argmax(node: Node, context: Context) -> Node | None:
+    """Skip a softmax whose only use is to find its largest value.
+
+    Before:  y = ArgMax(Softmax(x))
+    After:   y = ArgMax(x)
+    """
     if not isinstance(node.op, ops.ArgMax) or not isinstance(node.input.op, ops.Softmax):
         return None
     return node.becomes(node.op, node.input.input) if node.input.op.axis == node.op.axis else None
 
 
 @rule()
-def flatten_softmax(node: Node, uses: Uses) -> Node | None:
-    """A softmax whose other axes all have length 1 is the device's flat one."""
+def flatten_softmax(node: Node, context: Context) -> Node | None:
+    """A softmax whose other axes all have length 1 is the device's flat one.
+
+    Before:  y = Softmax(x), where x is 10x1x1
+    After:   y = Reshape(Softmax(Flatten(x)), 10x1x1)
+    """
     if not isinstance(node.op, ops.Softmax) or len(node.shape) == 1:
         return None
     if node.shape[node.op.axis] != node.size:
@@ -91,7 +126,12 @@ def flatten_softmax(node: Node, uses: Uses) -> Node | None:
 
 
 @rule()
-def argmax_over_channels(node: Node, uses: Uses) -> Node | None:
+def argmax_over_channels(node: Node, context: Context) -> Node | None:
+    """Stand a short vector on end, since the device's ArgMax works across channels.
+
+    Before:  y = ArgMax(x), where x is a vector of 10
+    After:   y = Reshape(ArgMax(Reshape(x, 10x1x1)))
+    """
     if not isinstance(node.op, ops.ArgMax) or node.size != 1:
         return None
     if node.input.shape[1:] == (1, 1) or node.input.size > sizes.MAX_ARGMAX_CHANNELS:
@@ -101,7 +141,14 @@ def argmax_over_channels(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("pooling over the whole map made global")
-def whole_map_pool_as_global(node: Node, uses: Uses) -> Node | None:
+def whole_map_pool_as_global(node: Node, context: Context) -> Node | None:
+    """Use global pooling where one window covers the map.
+
+    Before:  y = Pool(x, 7x7 average), where x is 7x7
+    After:   y = GlobalPool(x)
+
+    A maximum whose window the device has stays as it is.
+    """
     if not isinstance(op := node.op, ops.Pool) or node.shape[1:] != (1, 1):
         return None
     size, window = node.input.shape[1:], op.window
@@ -115,7 +162,12 @@ def whole_map_pool_as_global(node: Node, uses: Uses) -> Node | None:
 
 
 @rule()
-def spatial_slice_as_crop(node: Node, uses: Uses) -> Node | None:
+def spatial_slice_as_crop(node: Node, context: Context) -> Node | None:
+    """Write a slice of rows or columns as negative padding, which the next layer can take.
+
+    Before:  y = x[:, 1:-2, :]
+    After:   y = Pad(x, top -1, bottom -2)
+    """
     if not isinstance(op := node.op, ops.Slice) or len(node.shape) != 3 or op.axis == 0:
         return None
     along = np.eye(2, dtype=int)[op.axis - 1]
@@ -124,8 +176,14 @@ def spatial_slice_as_crop(node: Node, uses: Uses) -> Node | None:
 
 
 @rule("padding or cropping merged into the next layer")
-def merge_pad(node: Node, uses: Uses) -> Node | None:
-    """Refused where cropped values would come back in place of the second layer's zeros."""
+def merge_pad(node: Node, context: Context) -> Node | None:
+    """Let a layer's own window do the padding or cropping before it.
+
+    Before:  y = Conv(Pad(x, 1), padding 0)
+    After:   y = Conv(x, padding 1)
+
+    Refused where cropped values would come back in place of the second layer's zeros.
+    """
     op = node.op
     if not node.inputs or not isinstance(pad := node.input.op, ops.Pad):
         return None

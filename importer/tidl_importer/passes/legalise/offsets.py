@@ -11,19 +11,30 @@ from tidl_importer.device import sizes
 from tidl_importer.device.forms import window_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.rewrite import Uses, rule
+from tidl_importer.ir.rewrite import Context, rule
 
 
 @rule("uneven padding stored as TensorFlow's SAME")
-def centre_window(node: Node, uses: Uses) -> Node | None:
+def centre_window(node: Node, context: Context) -> Node | None:
+    """Store uneven padding as method 1, where it is TensorFlow's SAME.
+
+    Before:  3x3, stride 2, padded by 1 at the bottom and right
+    After:   the same window, centred
+    """
     if not isinstance(op := node.op, ops.Conv) or window_fits(op):
         return None
     return _centred(node)
 
 
 @rule("even kernel padded with zeros to an odd one, placed as TensorFlow's SAME")
-def centre_even_kernel(node: Node, uses: Uses) -> Node | None:
-    """Method 0 has as small a form, so this serves only to keep a net to one method."""
+def centre_even_kernel(node: Node, context: Context) -> Node | None:
+    """Store an even kernel as an odd one under method 1.
+
+    Before:  2x2, stride 2, not padded
+    After:   3x3, stride 2, centred, with zeros in its last row and column
+
+    Method 0 has as small a form, so this serves only to keep a net to one method.
+    """
     if not isinstance(op := node.op, ops.Conv) or all(length % 2 for length in op.window.kernel):
         return None
     return _centred(node)

@@ -1,0 +1,1 @@
+"""Rules that merge neighbouring layers into one."""

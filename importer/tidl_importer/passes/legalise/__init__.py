@@ -1,0 +1,1 @@
+"""Rules that write what the device lacks in the forms that it has."""
