@@ -124,7 +124,7 @@ EXAMPLES = {
     "max_pool_in_steps": then(MAP, ops.Pool(square(5, pad=2))),
     "flatten_global_pooling": then(MAP, ops.GlobalPool(), ops.Reshape((4,))),
     "drop_idle_relu": then((RECTIFIED, RECTIFIED), ops.Eltwise(activation=ops.Activation.RELU)),
-    "merge_narrow_groups": then(source(16, 3, 5), conv(16, 64, groups=8)),
+    "merge_narrow_groups": then(source(16, 3, 5), conv(16, 16, groups=8)),
     "give_bias": then(MAP, ops.Conv(normal(2, 4, 1, 1))),
 }
 

@@ -95,97 +95,52 @@ _SIZES = [
 
 # Exact, and as good for the host as for the device.
 CANONICAL = [
-    Phase("saturation", "idle limits would hide the patterns below", [saturation.drop_idle_limits]),
+    Phase("saturation", "idle limits would hide the patterns below",
+          [saturation.drop_idle_limits]),
     Phase("SSD heads", "tidying would change their shape", [detection.planar_detection]),
     Phase("tidy", "later rules then meet one spelling of each thing", _TIDY),
-    Phase(
-        "shuffles",
-        "as layers with weights, they can be folded",
-        [rearrange.shuffle_as_convolution, rearrange.depth_to_space_as_deconvolution],
-    ),
-    Phase(
-        "clips",
-        "once merged, they become activations that can be fused",
-        [simplify.rectifier_as_affine, simplify.clip_as_affine],
-        outputs=[rearrange.leave_views_to_host],
-    ),
-    Phase(
-        "channel scales",
-        "a scale and shift can be folded, and a convolution cannot",
-        [published_forms.pointwise_depthwise_as_affine],
-    ),
+    Phase("shuffles", "as layers with weights, they can be folded",
+          [rearrange.shuffle_as_convolution, rearrange.depth_to_space_as_deconvolution]),
+    Phase("clips", "once merged, they become activations that can be fused",
+          [simplify.rectifier_as_affine, simplify.clip_as_affine],
+          outputs=[rearrange.leave_views_to_host]),
+    Phase("channel scales", "a scale and shift can be folded, and a convolution cannot",
+          [published_forms.pointwise_depthwise_as_affine]),
     Phase("fold backward", "it leaves less to round than folding forward", _TIDY + _BACKWARD),
-]
+]  # fmt: skip
 FOR_DEVICE = [
-    Phase(
-        "fold forward",
-        "what no layer before could take, the one after may",
-        [*_TIDY, *_BACKWARD, affine.fold_forward, neighbours.fold_selection],
-    ),
+    Phase("fold forward", "what no layer before could take, the one after may",
+          [*_TIDY, *_BACKWARD, affine.fold_forward, neighbours.fold_selection]),
     Phase("input mean", "only a mean that could not be folded is left", [affine.mean_as_channel]),
     Phase("to vectors", "the device's softmax needs one", [*_TIDY, flat.convolution_as_dense]),
     Phase("to maps", "the device cannot make a vector a map", [*_TIDY, flat.dense_as_convolution]),
-    Phase(
-        "flat scales",
-        "on a vector the device has one scale and one slope for all values",
-        [flat.flat_prelu_as_dense, flat.flat_affine_as_dense, neighbours.fold_sparse_dense],
-    ),
-    Phase(
-        "upsampling",
-        "it makes convolutions, whose sizes are not yet legal",
-        [
-            upsampling.embed_deconvolution,
-            upsampling.deconvolution_as_convolution,
-            upsampling.nearest_resize,
-            upsampling.bilinear_resize,
-            upsampling.approximate_resize,
-        ],
-    ),
+    Phase("flat scales", "on a vector the device has one scale and one slope for all values",
+          [flat.flat_prelu_as_dense, flat.flat_affine_as_dense, neighbours.fold_sparse_dense]),
+    Phase("upsampling", "it makes convolutions, whose sizes are not yet legal",
+          [upsampling.embed_deconvolution, upsampling.deconvolution_as_convolution,
+           upsampling.nearest_resize, upsampling.bilinear_resize, upsampling.approximate_resize]),
     Phase("crops", "upsampling leaves some that the next layer can take", [simplify.merge_pad]),
     Phase("sizes", "the device limits windows, channels and inputs", _SIZES),
     Phase("fuse pooling", "convolutions are final by now", [neighbours.fuse_pooling]),
     Phase("averages", "those not fused have no verified rounding", [pools.average_as_convolution]),
     Phase("edges in weights", "an InnerProduct takes them at no cost", [edges.fold_edge_scale]),
-    Phase(
-        "edges",
-        "the device treats all positions alike",
-        [edges.edge_scale_as_convolution, edges.drop_edge_scale],
-    ),
+    Phase("edges", "the device treats all positions alike",
+          [edges.edge_scale_as_convolution, edges.drop_edge_scale]),
     Phase("sizes again", "averages and edges made new convolutions", _SIZES),
-    Phase(
-        "global averages",
-        "only now is it known whether a neighbour can take the correction",
-        [scales.correct_global_average],
-        outputs=[rearrange.leave_views_to_host, scales.compute_every_output],
-    ),
-    Phase(
-        "Concat inputs",
-        "a Concat copies bytes, so its inputs need one sign and one scale",
-        [scales.rescale_concatenated_input, merges.sign_concat_inputs, *_SIZES],
-    ),
-    Phase(
-        "EltWise signs",
-        "TI's nets never add a signed tensor to an unsigned one",
-        [published_forms.sign_eltwise_inputs, *_SIZES],
-        if_room=True,
-    ),
-    Phase(
-        "small max pooling",
-        "TI's nets pool no wider than 3x3",
-        [published_forms.max_pool_in_steps, *_SIZES],
-        if_room=True,
-    ),
-    Phase(
-        "idle steps",
-        "no later rule adds one",
-        [neighbours.flatten_global_pooling, published_forms.drop_idle_relu],
-    ),
-    Phase(
-        "published forms",
-        "the zeros that they add would hide patterns from other rules",
-        [published_forms.merge_narrow_groups, published_forms.give_bias],
-    ),
-]
+    Phase("global averages", "only now is it known whether a neighbour can take the correction",
+          [scales.correct_global_average],
+          outputs=[rearrange.leave_views_to_host, scales.compute_every_output]),
+    Phase("Concat inputs", "a Concat copies bytes, so its inputs need one sign and one scale",
+          [scales.rescale_concatenated_input, merges.sign_concat_inputs, *_SIZES]),
+    Phase("EltWise signs", "TI's nets never add a signed tensor to an unsigned one",
+          [published_forms.sign_eltwise_inputs, *_SIZES], if_room=True),
+    Phase("small max pooling", "TI's nets pool no wider than 3x3",
+          [published_forms.max_pool_in_steps, *_SIZES], if_room=True),
+    Phase("idle steps", "no later rule adds one",
+          [neighbours.flatten_global_pooling, published_forms.drop_idle_relu]),
+    Phase("published forms", "the zeros that they add would hide patterns from other rules",
+          [published_forms.merge_narrow_groups, published_forms.give_bias]),
+]  # fmt: skip
 PHASES = CANONICAL + FOR_DEVICE
 
 # These cost several records each, so they give way in a net that is short of records.
