@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tidl_importer.config.keys import ImportConfig
 from tidl_importer.device import limits
-from tidl_importer.frontends import caffe, onnx, tensorflow, tflite
+from tidl_importer.frontends import onnx, tensorflow, tflite
+from tidl_importer.frontends.caffe import layers as caffe
 from tidl_importer.passes.schedule import PHASES
 from tidl_proto.inference import InferenceConfig
 from tidl_sim.assumptions import ASSUMPTIONS

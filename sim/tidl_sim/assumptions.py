@@ -10,13 +10,13 @@ from tidl_sim import published
 from tidl_sim.scales import Scales, follow_q
 
 
-class Layer(NamedTuple):
+class RecordInNet(NamedTuple):
     net: Net
     record: Record
     scales: Scales
 
 
-Test = Callable[[Layer], bool]
+Test = Callable[[RecordInNet], bool]
 
 
 class Assumption(NamedTuple):
@@ -29,7 +29,7 @@ def _of_type(kind: LayerType, test: Test = lambda _: True) -> Test:
     return lambda layer: layer.record.type == kind and test(layer)
 
 
-def _convolution(test: Callable[[rp.ConvParameters, Layer], bool]) -> Test:
+def _convolution(test: Callable[[rp.ConvParameters, RecordInNet], bool]) -> Test:
     return _of_type(
         LayerType.Convolution, lambda x: test(x.record.parameters_as(rp.ConvParameters), x)
     )
@@ -41,28 +41,28 @@ def _pooling(test: Callable[[rp.PoolParameters, Record], bool]) -> Test:
     )
 
 
-def _unseen_window(p: rp.ConvParameters, _: Layer) -> bool:
+def _unseen_window(p: rp.ConvParameters, _: RecordInNet) -> bool:
     rows, columns = (p.kernel_h, p.stride_h, p.dilation_h), (p.kernel_w, p.stride_w, p.dilation_w)
     return rows != columns or rows not in published.CONVOLUTIONS
 
 
-def _unseen_padding(p: rp.ConvParameters, _: Layer) -> bool:
+def _unseen_padding(p: rp.ConvParameters, _: RecordInNet) -> bool:
     return p.pad_h != p.pad_w or 2 * p.pad_h > (p.kernel_h - 1) * p.dilation_h
 
 
-def _narrow_groups(p: rp.ConvParameters, _: Layer) -> bool:
+def _narrow_groups(p: rp.ConvParameters, _: RecordInNet) -> bool:
     return not p.is_depthwise and (
         p.in_channels < published.LEAST_GROUP_INPUTS * p.groups
         or p.out_channels < published.LEAST_GROUP_OUTPUTS * p.groups
     )
 
 
-def _unseen_depthwise_window(p: rp.ConvParameters, layer: Layer) -> bool:
+def _unseen_depthwise_window(p: rp.ConvParameters, layer: RecordInNet) -> bool:
     usual = (p.kernel_h, p.kernel_w, p.pad_h, p.pad_w, p.dilation_h) == (3, 3, 1, 1, 1)
     return p.is_depthwise and not (usual and layer.record.stride_offset_method)
 
 
-def _unseen_depthwise_numbers(p: rp.ConvParameters, layer: Layer) -> bool:
+def _unseen_depthwise_numbers(p: rp.ConvParameters, layer: RecordInNet) -> bool:
     relu6 = p.enable_relu and p.relu_type == rp.ReluType.RELU6
     usual = relu6 and layer.net.weight_bytes > 1 and not layer.record.inputs[0].signed
     return p.is_depthwise and not usual
@@ -100,12 +100,12 @@ def _past_signed_edge(p: rp.PoolParameters, record: Record) -> bool:
     )
 
 
-def _centred_stride(layer: Layer) -> bool:
+def _centred_stride(layer: RecordInNet) -> bool:
     p = layer.record.parameters.named()
     return bool(layer.record.stride_offset_method and p.get("kernel_h") and p["stride_h"] > 1)
 
 
-def _large_accumulator(layer: Layer) -> bool:
+def _large_accumulator(layer: RecordInNet) -> bool:
     most = published.MAGNITUDES[layer.net.weight_bytes]
     most_q = most.accumulator_q
     if layer.record.type == LayerType.Pooling:
@@ -113,19 +113,19 @@ def _large_accumulator(layer: Layer) -> bool:
     return layer.scales.accumulator_q > most_q or layer.scales.peak > most.peak
 
 
-def _makes_output(layer: Layer) -> bool:
+def _makes_output(layer: RecordInNet) -> bool:
     made = {tensor.data_id for tensor in layer.record.outputs}
     return any(tensor.data_id in made for tensor in layer.net.outputs)
 
 
-def _output_is_read(layer: Layer) -> bool:
+def _output_is_read(layer: RecordInNet) -> bool:
     made = {tensor.data_id for tensor in layer.record.outputs}
     outputs = made.intersection(tensor.data_id for tensor in layer.net.outputs)
     readers = (record for record in layer.net.records if record.type != LayerType.Data)
     return bool(outputs) and any(t.data_id in outputs for r in readers for t in r.inputs)
 
 
-def _unseen_input(layer: Layer) -> bool:
+def _unseen_input(layer: RecordInNet) -> bool:
     several = len(layer.net.inputs) > 1
     return any(several or t.channels not in published.INPUT_PLANES for t in layer.record.outputs)
 
@@ -285,7 +285,7 @@ def assumptions_of(net: Net) -> dict[Assumption, list[int]]:
 
     Those about magnitudes can be found only once the net is quantised.
     """
-    layers = [Layer(net, *own) for own in zip(net.records, follow_q(net), strict=True)]
+    layers = [RecordInNet(net, *own) for own in zip(net.records, follow_q(net), strict=True)]
     found = {
         assumption: [index for index, layer in enumerate(layers) if assumption.applies(layer)]
         for assumption in ASSUMPTIONS

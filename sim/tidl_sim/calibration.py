@@ -8,7 +8,7 @@ from tidl_proto.net import LayerType, Net, Record
 from tidl_proto.params import RecordParams
 from tidl_sim import parallel
 from tidl_sim.fixed import INT32_MAX, Array, Tensor, top
-from tidl_sim.kernels.base import Step
+from tidl_sim.kernels.base import LayerResult
 from tidl_sim.machine import Machine
 from tidl_sim.ranges import GivenRanges, OwnRanges
 
@@ -53,7 +53,7 @@ def calibrate(net: Net, params: Sequence[RecordParams], batches: Iterable[list[A
         tensors |= {t.data_id: x for t, x in zip(record.outputs, outputs, strict=True)}
 
 
-def _range_sums(step: Step, record: Record) -> Array:
+def _range_sums(step: LayerResult, record: Record) -> Array:
     """The sums of the real minima and maxima, and the number of frames that reached the layer."""
     assert step.used is not None and step.accumulator_q is not None
     reached = (step.used != record.outputs[0].range).any(axis=1)

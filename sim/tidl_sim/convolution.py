@@ -98,7 +98,7 @@ class Deconvolver:
             taps = weights[:, :, first[0] :: self.stride[0], first[1] :: self.stride[1]]
             if taps.size:
                 kernel = pair(taps.shape[2:])
-                count = pair(-(np.subtract(phase, output) // self.stride))
+                count = pair(np.ceil(np.subtract(output, phase) / self.stride))
                 part = Window(kernel, before=pair(np.subtract(kernel, skipped) - 1))
                 self.phases[pair(phase)] = Convolver(
                     taps[:, :, ::-1, ::-1], groups, part.giving(size, count)

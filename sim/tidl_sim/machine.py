@@ -16,8 +16,8 @@ from tidl_proto.net_checks import check_net
 from tidl_proto.params import RecordParams, decode_params
 from tidl_sim import parallel
 from tidl_sim.fixed import Array, Tensor, byte_type
-from tidl_sim.kernels import kernel_for
-from tidl_sim.kernels.base import DeviceOverflowError, Kernel, Layer, Rescaling, Step
+from tidl_sim.kernels.base import DeviceOverflowError, Kernel, LayerResult, Rescaling, StoredLayer
+from tidl_sim.kernels.table import kernel_for
 from tidl_sim.ranges import FROZEN, GivenRanges, History, MovingRanges, Ranges
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Run:
     """One batch's tensors by data id, and its steps by record index."""
 
     tensors: dict[int, Tensor] = field(default_factory=dict)
-    steps: dict[int, Step] = field(default_factory=dict)
+    steps: dict[int, LayerResult] = field(default_factory=dict)
     outputs: list[Tensor] = field(default_factory=list)
 
     def output_bytes(self, with_q: bool = False) -> bytes:
@@ -51,7 +51,7 @@ class Machine:
             if record.type != LayerType.Data:
                 try:
                     with self._reporting_overflow(index):
-                        self.kernels[index] = kernel_for(Layer.of(net, record, stored))
+                        self.kernels[index] = kernel_for(StoredLayer.of(net, record, stored))
                 except ValueError as error:
                     raise damaged(name, f"in record {index}, {error}") from None
         largest = max(output.size for record in net.records for output in record.outputs)
@@ -135,7 +135,9 @@ class Machine:
         run.outputs = [run.tensors[tensor.data_id] for tensor in self.outputs]
         return run
 
-    def step(self, index: int, tensors: dict[int, Tensor], ranges: Ranges | None = None) -> Step:
+    def step(
+        self, index: int, tensors: dict[int, Tensor], ranges: Ranges | None = None
+    ) -> LayerResult:
         """One record on the given tensors; with no `ranges`, the stored ones."""
         kernel = self.kernels[index]
         inputs = [tensors[used.data_id] for used in kernel.record.inputs]

@@ -49,14 +49,14 @@ class Window:
     def rounded_up(self, size: tuple[int, ...]) -> "Window":
         """Also taking a last, partial window, if that starts inside the map."""
         overhang = replace(self, after=pair(np.add(self.after, self.stride) - 1)).output(size)
-        inside = -(-np.add(size, self.before) // self.stride)
+        inside = np.ceil(np.add(size, self.before) / self.stride)
         return self.giving(size, pair(np.minimum(overhang, inside)))
 
     def same(self, size: tuple[int, ...], odd_pad_first: bool = False) -> "Window":
         """Padded as TensorFlow's SAME pads."""
-        reach = self.reach(tuple(-(-size[i] // self.stride[i]) for i in (0, 1)))
+        reach = self.reach(pair(np.ceil(np.divide(size, self.stride))))
         total = [max(reach[i] - size[i], 0) for i in (0, 1)]
-        before = pair([(pad + odd_pad_first) // 2 for pad in total])
+        before = pair([pad - pad // 2 if odd_pad_first else pad // 2 for pad in total])
         return replace(self, before=before, after=pair([total[i] - before[i] for i in (0, 1)]))
 
 

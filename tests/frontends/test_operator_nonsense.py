@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tidl_importer.frontends import onnx, tensorflow, tflite
-from tidl_importer.frontends.model import InputSize, is_unknown
+from tidl_importer.frontends.model import InputSize
 from tidl_importer.frontends.operators.call import Call
 from tidl_importer.frontends.operators.ends import build
 from tidl_proto.errors import InputError
@@ -78,7 +78,7 @@ def test_no_translator_crashes(front_end, monkeypatch):
         file.operators = [Operator("layer", kind, names, file.outputs)]
         with suppress(InputError):
             graph = build(file, front_end.DIALECT, InputSize()).graph
-            if not any(is_unknown(node) or node.size > 10_000 for node in graph.nodes):
+            if not any(not node.has_known_shape or node.size > 10_000 for node in graph.nodes):
                 graph.run(*(np.ones((1, *node.shape)) for node in graph.inputs))
                 computed.add(kind)
     assert len(computed) > len(front_end.OPERATORS) / 3

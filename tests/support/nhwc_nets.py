@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import flatbuffers
@@ -199,7 +198,12 @@ def with_litert_s_pooling_winners(graph, path, frame):
     def change(_, node):
         if not isinstance(node.op, ops.HostOnly) or node.name not in winners:
             return node
-        function = partial(settle, node.op, winners[node.name])
-        return replace(node, op=replace(node.op, function=function))
+        theirs = winners[node.name]
+
+        class Settled(ops.HostOnly):
+            def run(self, x):
+                return settle(node.op, theirs, x)
+
+        return replace(node, op=Settled(node.op.kind, dims=node.shape))
 
     return graph.map(change)

@@ -13,6 +13,7 @@ from tidl_importer import frontends
 from tidl_importer.config.keys import ImportConfig
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType
+from tidl_importer.frontends.formats import read_operators
 from tidl_importer.frontends.model import Model, tensors_named
 from tidl_importer.frontends.operators.call import CHANNELS_LAST, Value, is_whole
 from tidl_importer.frontends.operators.driver import Dialect, translate
@@ -38,9 +39,7 @@ def load_model(path: Path | str, overrides: Overrides | None = None) -> FloatMod
     """`path` is a model file, or a convert.txt that names one."""
     settings = Settings.of_model_or_config(Path(path), overrides)
     if settings.model_type is not ModelType.CAFFE:
-        return _OperatorModel(
-            settings, *frontends.read_operators(settings.model, settings.model_type)
-        )
+        return _OperatorModel(settings, *read_operators(settings.model, settings.model_type))
     model = frontends.load_model(
         settings.model, settings.weights, settings.model_type, settings.size
     )
@@ -233,7 +232,7 @@ def _check_exact(name: str, integers: Array, where: Path) -> None:
 
 def _computable(graph: Graph) -> Graph:
     for node in graph.nodes:
-        if isinstance(op := node.op, ops.HostOnly) and op.function is None:
+        if isinstance(op := node.op, ops.Unread):
             hint = "outDataNamesList can end the model before it"
             raise op.fault or InputError(
                 node.sources[0], f"is {op.what}, which we do not compute", hint

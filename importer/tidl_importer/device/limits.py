@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tidl_importer.device import sizes
 from tidl_importer.device.forms import MAX_SPLIT_SPAN, deconvolution_fits, window_fits
+from tidl_importer.device.records import RECORDS
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
 from tidl_importer.ir.graph import Graph, Node, Source
@@ -63,14 +64,30 @@ def _dense_fits(op: ops.Dense) -> bool:
     return op.inputs <= sizes.MAX_DENSE_INPUTS_TVM and op.inputs % sizes.DENSE_ALIGNMENT == 0
 
 
+def _misses_channels(node: Node, op: ops.Concat | ops.Slice | ops.Affine) -> object:
+    axis = 0 if isinstance(op, ops.Affine) else op.axis
+    ranks = (1, 3) if isinstance(op, ops.Concat) else (3,)
+    fits = axis == 0 and len(node.shape) in ranks
+    return not fits and f"works along axis {axis + 1} of {describe(node.input.shape)}"
+
+
+def _lacks_record(node: Node, op: ops.Op) -> object:
+    if isinstance(op, ops.Unread):
+        return op.what and not op.fault and f"is {op.what}, which the device lacks"
+    what = op.what or op.kind if isinstance(op, ops.HostOnly) else f"a {type(op).__name__}"
+    return type(op) not in RECORDS and f"is {what}, which the device lacks"
+
+
+# Reported only for a node that breaks none of the limits below, which say more.
+HAS_RECORD = Limit(
+    ops.Op,
+    "every layer is one that the device has, or can be rewritten exactly as such",
+    MANUAL,
+    _lacks_record,
+    f"{ON_HOST}, or train the model without it",
+)
 LAYER_LIMITS = (
-    Limit(
-        ops.HostOnly,
-        "every layer is one that the device has, or can be rewritten exactly as such",
-        MANUAL,
-        lambda _, op: op.what and not op.fault and f"is {op.what}, which the device lacks",
-        f"{ON_HOST}, or train the model without it",
-    ),
+    HAS_RECORD,
     Limit(
         ops.Conv,
         f"a convolution has stride 1 or 2, dilation 1, 2 or 4, a window up to {sizes.MAX_SPAN}"
@@ -143,14 +160,7 @@ LAYER_LIMITS = (
         ops.Concat | ops.Slice | ops.Affine,
         "Concat, Slice, scales and shifts work along the channels of a map or a flat vector",
         MANUAL,
-        lambda node, op: (
-            (
-                len(node.shape) not in (1, 3)
-                or getattr(op, "axis", 0)
-                or (not isinstance(op, ops.Concat) and len(node.shape) == 1)
-            )
-            and f"works along axis {getattr(op, 'axis', 0) + 1} of {describe(node.input.shape)}"
-        ),
+        _misses_channels,
         ON_HOST,
     ),
     Limit(
@@ -180,7 +190,7 @@ LAYER_LIMITS = (
         "SoftMax, ArgMax and DetectionOutput are last: no file shows what Q they pass on",
         NETS,
         lambda node, op: (
-            not isinstance(op, ops.HostOnly)
+            not isinstance(op, ops.HostOnly | ops.Unread)
             and any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
             and "follows a softmax, an ArgMax or a DetectionOutput"
         ),
@@ -202,11 +212,14 @@ def violations(graph: Graph) -> list[Violation]:
 
 def _of_layers(graph: Graph) -> Iterator[Violation]:
     for node in graph.nodes:
-        if isinstance(node.op, ops.HostOnly) and (fault := node.op.fault):
+        if fault := node.fault:
             yield Violation(node.sources[0], fault.cause, READABLE, fault.hint or ON_HOST)
-        for limit in LAYER_LIMITS:
-            if isinstance(node.op, limit.kind) and (found := limit.found(node, node.op)):
-                yield Violation(node.sources[0], str(found), limit.rule, limit.hint)
+        broken = [
+            Violation(node.sources[0], str(found), limit.rule, limit.hint)
+            for limit in LAYER_LIMITS
+            if isinstance(node.op, limit.kind) and (found := limit.found(node, node.op))
+        ]
+        yield from [found for found in broken if found.rule != HAS_RECORD.rule] or broken
 
 
 def _of_net(graph: Graph) -> Iterator[Violation]:

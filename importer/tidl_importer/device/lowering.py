@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from tidl_importer.device.forms import centres_every_window, is_centred, is_partition, mixes_methods
+from tidl_importer.device.records import record_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import UNSET_RANGE, Descriptor, LayerType, Layout, Net, Record
-from tidl_proto.priors import encode_priors
 
 _OUTPUT_CORE = 255
 _DETECTION_BYTES = 28
@@ -64,16 +64,15 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None
             continue
         outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
         inputs = [result.tensor[x].with_range(0, 0) for x in node.inputs]
-        record = Record(*_type_and_parameters(node), inputs, weight_bits=bits if size > 1 else 0)
+        record = Record(*record_of(node), inputs, weight_bits=bits if size > 1 else 0)
         if all_centred or is_centred(node):
             _centre(record)
         for output in outputs:
             tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)
             result.index[output], result.tensor[output] = len(records), tensor
             record.outputs.append(tensor.with_range(0, 0) if record.outputs else tensor)
-        if record.type in (LayerType.SoftMax, LayerType.Pooling) and not getattr(
-            node.op, "average", 0
-        ):
+        takes_maximum = isinstance(node.op, ops.Pool | ops.GlobalPool) and not node.op.average
+        if takes_maximum or isinstance(node.op, ops.Softmax):
             record.outputs[0] = record.outputs[0].with_range(0, 255)
         records.append(record)
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
@@ -101,7 +100,8 @@ def _slices_with(node: Node, graph: Graph) -> list[Node]:
     """A Slice record writes every part of its input, even those that nothing reads."""
     parts = [x for x in graph.users[node.input] if isinstance(x.op, ops.Slice)]
     if is_partition(parts):
-        return sorted(parts, key=lambda x: getattr(x.op, "start", 0))
+        starts = {x: x.op.start for x in parts if isinstance(x.op, ops.Slice)}
+        return sorted(parts, key=lambda x: starts[x])
     op = node.op
     assert isinstance(op, ops.Slice)
     unread = [ops.Slice(0, op.start), op, ops.Slice(op.stop, node.input.channels)]
@@ -133,86 +133,4 @@ def _feeds_detection(node: Node, graph: Graph) -> bool:
         isinstance(user.op, ops.Detection)
         or (isinstance(user.op, ops.Concat) and _feeds_detection(user, graph))
         for user in graph.users[node]
-    )
-
-
-def _type_and_parameters(node: Node) -> tuple[LayerType, rp.Parameters]:
-    match op := node.op:
-        case ops.Input():
-            return LayerType.Data, rp.Parameters()
-        case ops.Conv():
-            # Where the weights alone keep it from being negative, a ReLU says so to the runtime.
-            return LayerType.Convolution, _convolution(op, relu=not node.signed)
-        case ops.Deconv():
-            return LayerType.Deconv2D, _convolution(op, op.activation is not ops.Activation.NONE)
-        case ops.Dense():
-            sizes = {"in_nodes": op.inputs, "out_nodes": op.outputs}
-            return LayerType.InnerProduct, rp.InnerProductParameters.of(**sizes, **_relu(op))
-        case ops.Affine():
-            relu = _relu(op) if op.slopes is None else {"relu_type": rp.ReluType.PRELU}
-            return LayerType.BatchNorm, rp.BatchNormParameters.of(channels=op.outputs, **relu)
-        case ops.Eltwise():
-            return LayerType.EltWise, rp.EltwiseParameters.of(
-                channels=node.channels if len(node.shape) == 3 else 1,
-                eltwise_type=rp.EltwiseType[op.combine.name],
-                input_count=len(node.inputs),
-                **_relu(op),
-            )
-        case ops.Pool() | ops.GlobalPool():
-            window = _window(op) if isinstance(op, ops.Pool) else {}
-            return LayerType.Pooling, rp.PoolParameters.of(
-                channels=node.channels, pool_type=op.average, **window
-            )
-        case ops.Concat():
-            return LayerType.Concat, rp.ConcatParameters.of(axis=len(node.shape) == 1)
-        case ops.ArgMax():
-            return LayerType.ArgMax, rp.ChannelParameters.of(channels=node.input.channels)
-        case ops.Detection():
-            return LayerType.DetectionOutput, _detection(op)
-    plain = {
-        ops.Reshape: LayerType.Flatten,
-        ops.Slice: LayerType.Slice,
-        ops.Softmax: LayerType.SoftMax,
-    }
-    return plain[type(op)], rp.Parameters()
-
-
-def _relu(op: ops.Rescaled) -> dict[str, float]:
-    return {
-        "enable_relu": op.activation is not ops.Activation.NONE,
-        "relu_type": rp.ReluType.RELU6 if op.activation is ops.Activation.RELU6 else 0,
-    }
-
-
-def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> dict[str, float]:
-    window = op.window
-    pairs = {
-        "kernel": window.kernel,
-        "stride": window.stride,
-        "pad": window.before,
-        **({} if isinstance(op, ops.Pool) else {"dilation": window.dilation}),
-    }
-    return {
-        f"{name}_{axis}": values[i] for name, values in pairs.items() for i, axis in enumerate("hw")
-    }
-
-
-def _convolution(op: ops.Conv | ops.Deconv, relu: bool) -> rp.ConvParameters:
-    p = rp.ConvParameters.of(
-        in_channels=op.inputs, out_channels=op.outputs, groups=op.groups, **_window(op), **_relu(op)
-    )
-    p.enable_relu, p.enable_bias = relu, op.bias is not None
-    if isinstance(op, ops.Conv) and op.pool:
-        p.enable_pooling, p.pool_type = 1, op.pool.average
-        p.pool_kernel_w = p.pool_kernel_h = p.pool_stride_w = p.pool_stride_h = 2
-    return p
-
-
-def _detection(op: ops.Detection) -> rp.DetectionParameters:
-    shared = ["classes", "background", "code_type", "confidence_threshold", "nms_threshold"]
-    shared += ["eta", "top_k", "keep_top_k", "variance_encoded"]
-    return rp.DetectionParameters.of(
-        prior_floats=len(encode_priors(op.decoder.heads)),
-        share_location=1,
-        **{name: getattr(op.decoder, name) for name in shared},
     )

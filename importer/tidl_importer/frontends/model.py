@@ -91,10 +91,6 @@ class RefusalError(InputError):
     """A layer that we cannot translate, in a model that may be sound."""
 
 
-def is_unknown(node: Node) -> bool:
-    return isinstance(node.op, ops.HostOnly) and node.op.dims is None
-
-
 def make_node(source: Source, op: ops.Op, *inputs: Node, name: str = "") -> Node:
     """A node whose weights and shape have been checked."""
     if isinstance(op, ops.Weighted):
@@ -109,9 +105,10 @@ def make_node(source: Source, op: ops.Op, *inputs: Node, name: str = "") -> Node
                 f"has weights that are {kind}",
                 "training diverged or the file is damaged; use an earlier snapshot",
             )
-    if window := getattr(op, "window", None):
-        for what in ("kernel", "stride", "dilation"):
-            if not 1 <= min(sizes := getattr(window, what)) <= max(sizes) <= 4096:
+    if isinstance(op, ops.Conv | ops.Deconv | ops.Pool):
+        w = op.window
+        for what, sizes in (("kernel", w.kernel), ("stride", w.stride), ("dilation", w.dilation)):
+            if not 1 <= min(sizes) <= max(sizes) <= 4096:
                 raise InputError(source, f"has a {what} of {describe(sizes)}", "give 1 to 4,096")
     try:
         node = Node(name or source.layer, op, inputs, (source,))
@@ -132,7 +129,7 @@ def failed_node(source: Source, fault: InputError | None, *inputs: Node) -> Node
 
     Reading goes on, so that one report lists every fault and a cut can leave them out.
     """
-    op = ops.HostOnly(fault.cause if fault else "", fault=fault)
+    op = ops.Unread(fault.cause if fault else "", fault=fault)
     node = Node(source.layer, op, inputs, (source,))
     _ = node.signed
     return node

@@ -10,7 +10,7 @@ from tidl_importer.frontends.operators import arithmetic, layers, movement, onnx
 from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand, Value
 from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.frontends.operators.onnx_resize import resize
-from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_proto.onnx import type_name
 from tidl_proto.operators import OperatorModel
@@ -95,7 +95,7 @@ def _conv_transpose(c: Call) -> Value:
         output = np.multiply(size, window.stride).tolist()
     if output:
         total = window.reach(size) + extra - c.counted("output_shape", output, 2)
-        before = (total + (automatic != "SAME_UPPER")).clip(0) // 2
+        before = (total if automatic == "SAME_UPPER" else total + 1).clip(0) // 2
         window = replace(window, before=pair(before), after=pair(total - before))
     by_input = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
     weights = by_input.swapaxes(1, 2).reshape(-1, len(weights) // groups, *window.kernel)
@@ -280,8 +280,7 @@ def _lrn(c: Call) -> Value:
     size = c.require("size", 0)
     if not 1 <= size <= _MAX_LRN_SIZE:
         raise c.refuse(f"has a size of {size}")
-    function = partial(host_functions.local_response_norm, size=size, **settings)
-    op = ops.HostOnly("local response normalisation", c.value().shape[1:], function)
+    op = ops.HostOnly("local response normalisation", {"size": size, **settings})
     return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
 
 

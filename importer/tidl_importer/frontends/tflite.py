@@ -1,6 +1,7 @@
 """The TFLite front end, with MediaPipe's custom operators."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from tidl_importer.frontends.operators.call import (
     Value,
 )
 from tidl_importer.frontends.operators.driver import Dialect, Translator
-from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_sim.windows import Window, pair
 
@@ -137,8 +138,8 @@ def _custom_window(c: Call) -> tuple[Window, bool]:
 def _max_pool_with_argmax(c: Call) -> list[Value]:
     pooled = nhwc.pool(c, *_custom_window(c), average=False)
     assert isinstance(pooled.node.op, ops.Pool)
-    find = partial(host_functions.window_argmax, window=pooled.node.op.window)
-    op = ops.HostOnly("the positions of max pooling's winners", pooled.node.shape, find)
+    what = "the positions of max pooling's winners"
+    op = ops.HostOnly("window argmax", asdict(pooled.node.op.window), pooled.node.shape, what)
     return [pooled, layers.on_map(c, op, c.value(), CHANNELS_LAST)]
 
 
@@ -148,10 +149,8 @@ def _max_unpool(c: Call) -> Value:
     if values.shape != places.shape:
         raise c.refuse("has values and positions of different shapes")
     size = pair(np.multiply(values.shape[1:], window.stride))
-    restore = partial(
-        host_functions.unpool, window=window.same(size) if same else window, size=size
-    )
-    op = ops.HostOnly("max unpooling", (values.channels, *size), restore)
+    attributes = {"size": size, **asdict(window.same(size) if same else window)}
+    op = ops.HostOnly("max unpooling", attributes, (values.channels, *size))
     return c.value().holding(c.add(op, values, places), CHANNELS_LAST)
 
 

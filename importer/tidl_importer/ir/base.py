@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,41 @@ class Op(ABC):
     @abstractmethod
     def run(self, *inputs: Array) -> Array: ...
 
+    @abstractmethod
+    def can_be_negative(self, *inputs: bool) -> bool:
+        """Whether the result can be negative, given which of the inputs can."""
+
+
+class KeepsSign(Op):
+    """An op whose result is negative only where an input is."""
+
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return any(inputs)
+
+
+class Feed(NamedTuple):
+    """What an op's routing depends on: its first input, and its own number of channels."""
+
+    channels: int
+    signed: bool
+    is_pixels: bool
+    output_channels: int
+
+
+class InnerOp(Op):
+    """An op that can stand inside a device net, so that the quantiser has to see through it."""
+
+    @abstractmethod
+    def routing(self, feed: Feed) -> Array | None:
+        """For each output channel, the channel that it copies, counting through all inputs.
+
+        None if the op computes new values, which the device then has to round.
+        """
+
+    @abstractmethod
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        """The gradient at each input, from the gradient just before any fused ReLU."""
+
 
 class Activation(Enum):
     NONE = "none"
@@ -32,14 +68,21 @@ class Activation(Enum):
     RELU6 = "ReLU6"
 
     def apply(self, x: Array) -> Array:
-        """In place."""
+        """Overwrites `x`."""
         if self is Activation.NONE:
             return x
         highest = 6 if self is Activation.RELU6 else np.inf
         return x.clip(np.float32(0), np.float32(highest), out=x)
 
+    def passing(self, gradient: Array, result: Array) -> Array:
+        """The gradient before the activation: zero wherever the result is held at a limit."""
+        if self is Activation.NONE:
+            return gradient
+        gradient = gradient * (result > 0)
+        return gradient * (result < 6) if self is Activation.RELU6 else gradient
 
-class Rescaled(Op):
+
+class Rescaled(InnerOp):
     """An op whose result the device accumulates and then rounds to bytes."""
 
     activation: Activation = Activation.NONE

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from tidl_importer.ir.base import Activation, Op, Rescaled, Shape, ShapeError, describe
+from tidl_importer.ir.base import Activation, Feed, Op, Rescaled, Shape, ShapeError, describe
 from tidl_sim.fixed import Array
 
 
@@ -25,7 +25,7 @@ _FUNCTIONS: dict[Combine, np.ufunc] = {
 
 @dataclass(frozen=True, eq=False)
 class Eltwise(Rescaled):
-    """Only a sum has coefficients."""
+    """The sum, maximum or product of tensors of one shape. Only a sum has coefficients."""
 
     combine: Combine = Combine.SUM
     coefficients: tuple[float, ...] = ()
@@ -43,6 +43,21 @@ class Eltwise(Rescaled):
         if self.coefficients:
             inputs = tuple(x * c for x, c in zip(inputs, self.coefficients, strict=True))
         return np.asarray(reduce(_FUNCTIONS[self.combine], inputs))
+
+    def can_be_negative(self, *inputs: bool) -> bool:
+        subtracts = min(self.coefficients, default=0) < 0
+        return self.activation is Activation.NONE and (subtracts or any(inputs))
+
+    def routing(self, feed: Feed) -> None:
+        return None
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        if self.combine is Combine.MAX:
+            return [gradient * (x == result) for x in inputs]
+        if self.combine is Combine.PRODUCT:
+            others = (inputs[:i] + inputs[i + 1 :] for i in range(len(inputs)))
+            return [reduce(np.multiply, factors, gradient) for factors in others]
+        return [gradient * c for c in self.coefficients] or [gradient for _ in inputs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,3 +82,6 @@ class Clip(Op):
     def run(self, *inputs: Array) -> Array:
         x = inputs[0].clip(np.float32(self.low), np.float32(self.high))
         return np.rint(x / np.float32(self.step)) * np.float32(self.step) if self.rounds else x
+
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return self.low < 0

@@ -60,43 +60,27 @@ class Node:
     @cached_property
     def signed(self) -> bool:
         """Whether it can be negative. Graphs ask in order, which keeps the recursion shallow."""
-        op, signs = self.op, [x.signed for x in self.inputs]
-        if isinstance(op, ops.Input):
-            return op.signed
-        if isinstance(op, ops.Rescaled) and op.activation is not ops.Activation.NONE:
-            return False
-        match op:
-            case ops.Deconv() | ops.Conv():
-                return signs[0] or op.subtracts
-            case ops.Weighted() | ops.HostOnly() | ops.Detection():
-                return True
-            case ops.Clip():
-                return op.low < 0
-            case ops.Softmax() | ops.ArgMax():
-                return False
-            case ops.Eltwise() if min(op.coefficients, default=0) < 0:
-                return True
-        return any(signs)
+        return self.op.can_be_negative(*(x.signed for x in self.inputs))
 
     @property
     def is_computable(self) -> bool:
-        return not isinstance(self.op, ops.HostOnly) or self.op.function is not None
+        return not isinstance(self.op, ops.Unread)
 
     @property
     def has_known_shape(self) -> bool:
-        return not isinstance(self.op, ops.HostOnly) or self.op.dims is not None
+        return not isinstance(self.op, ops.Unread) or self.op.dims is not None
 
     @property
     def fault(self) -> InputError | None:
-        """Why the layer could not be read, if it could not."""
-        return self.op.fault if isinstance(self.op, ops.HostOnly) else None
+        """What is wrong with the way that the layer is written, if anything is."""
+        return self.op.fault if isinstance(self.op, ops.Unread) else None
 
     def becomes(self, op: Op, *inputs: "Node") -> "Node":
-        """Another way to compute the same values."""
+        """A node of the same name that computes the same values with another op."""
         return replace(self, op=op, inputs=inputs)
 
     def derive(self, role: str, op: Op, *inputs: "Node") -> "Node":
-        """A step on the way to this node's values."""
+        """A new node that helps to compute this one, named after it."""
         return Node(f"{self.name}/{role}", op, inputs, self.sources)
 
     def absorbing(self, producer: "Node", op: Op) -> "Node":
@@ -145,7 +129,10 @@ class Graph:
         return {output.node for output in self.outputs}
 
     def map(self, change: Callable[[Node, Node], Node]) -> "Graph":
-        """Replace each node by change(the node, the node on its inputs' replacements)."""
+        """Replace each node, in order, by `change(old, rewired)`.
+
+        `rewired` is the old node reading the replacements of its inputs.
+        """
         new: dict[Node, Node] = {}
         for node in self.nodes:
             inputs = tuple(new[source] for source in node.inputs)

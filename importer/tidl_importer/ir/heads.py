@@ -1,11 +1,9 @@
-"""Ops that end a net, and those that only a host can run."""
+"""Ops that can only end a device net."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tidl_importer.ir.base import Op, Shape, ShapeError, floats
-from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
 
@@ -20,6 +18,9 @@ class Softmax(Op):
     def run(self, *inputs: Array) -> Array:
         return softmax(inputs[0], self.axis + 1)
 
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class ArgMax(Op):
@@ -31,6 +32,9 @@ class ArgMax(Op):
 
     def run(self, *inputs: Array) -> Array:
         return floats(inputs[0].argmax(axis=self.axis + 1, keepdims=True))
+
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,25 +57,5 @@ class Detection(Op):
         offsets, scores = (x.reshape(len(x), self.decoder.prior_count, -1) for x in inputs)
         return self.decoder.detect(offsets, scores)
 
-
-@dataclass(frozen=True, eq=False)
-class HostOnly(Op):
-    """A layer that the device cannot compute. Without a function, nor can we.
-
-    With no `dims` its shape is unknown, and nothing after it can be checked. A blank `what`
-    marks such an unchecked layer.
-    """
-
-    what: str
-    dims: Shape | None = None
-    function: Callable[..., Array] | None = None
-    # Set when the trouble is in how the layer is written, and not in what it computes.
-    fault: InputError | None = None
-
-    def shape(self, *inputs: Shape) -> Shape:
-        return (1,) if self.dims is None else self.dims
-
-    def run(self, *inputs: Array) -> Array:
-        if self.function is None:
-            raise NotImplementedError(self.what)
-        return floats(self.function(*inputs))
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return True

@@ -1,12 +1,13 @@
 """Float functions that the device lacks, so that a whole model can still be run and compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Window, channels_first, channels_last, sum_pool, window_view
+from tidl_sim.windows import Pair, Window, channels_first, channels_last, sum_pool, window_view
 
 
 def sigmoid(x: Array) -> Array:
@@ -29,6 +30,32 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "rounding to whole numbers": np.trunc,
     "a test for zero": lambda x: x != 0,
 }
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "sum": np.add,
+    "difference": np.subtract,
+    "product": np.multiply,
+    "quotient": np.divide,
+    "whole quotient": lambda a, b: (a - np.fmod(a, b)) // b,  # toward zero
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "power": np.power,
+    "remainder": np.mod,
+    "floor division": np.floor_divide,
+    "comparison": np.equal,
+    "PReLU": lambda x, slopes: np.where(x < 0, x * slopes, x),
+}
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "mean": np.mean, "sum": np.sum, "max": np.max, "prod": np.prod,
+}  # fmt: skip
+
+
+def with_constant(x: Array, function: str, constant: Array, constant_first: bool = False) -> Array:
+    return BINARY[function](constant, x) if constant_first else BINARY[function](x, constant)
+
+
+def pad(x: Array, amounts: Sequence[Pair], mode: Any, value: Array) -> Array:
+    options: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
+    return np.pad(x, [(0, 0), *amounts], mode, **options)
 
 
 def local_response_norm(
@@ -49,14 +76,15 @@ def l2_normalise(x: Array, scale: Array, epsilon: float, across_space: bool) -> 
     return np.asarray(x / np.sqrt(squares + epsilon) * scale.reshape(-1, 1, 1))
 
 
-def window_argmax(x: Array, window: Window) -> Array:
+def window_argmax(x: Array, **window: Pair) -> Array:
     """Where each window's first largest value is, counting along the window's rows."""
-    view = window_view(channels_last(x), window, x.dtype, -np.inf)
+    view = window_view(channels_last(x), Window(**window), x.dtype, -np.inf)
     return channels_first(view.reshape(*view.shape[:3], -1, view.shape[-1]).argmax(axis=3))
 
 
-def unpool(values: Array, places: Array, window: Window, size: tuple[int, ...]) -> Array:
+def unpool(values: Array, places: Array, size: Pair, **geometry: Pair) -> Array:
     """Put each value back where `window_argmax` found it, among zeros."""
+    window = Window(**geometry)
     frame, channel, row, column = np.ix_(*map(np.arange, values.shape))
     down, across = np.divmod(places.astype(int), window.kernel[1])
     rows = row * window.stride[0] - window.before[0] + down
@@ -64,3 +92,20 @@ def unpool(values: Array, places: Array, window: Window, size: tuple[int, ...]) 
     result = np.zeros((*values.shape[:2], *size), np.float32)
     result[frame, channel, rows.clip(0, size[0] - 1), columns.clip(0, size[1] - 1)] = values
     return result
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    **UNARY,
+    **BINARY,
+    "with constant": with_constant,
+    "constant": lambda x, values: np.broadcast_to(values, (len(x), *values.shape)),
+    "gather": lambda x, indices, axis: x.take(indices, axis + 1),
+    "pad": pad,
+    "reduce": lambda x, function, axes: REDUCTIONS[function](
+        x, axis=tuple(axis + 1 for axis in axes), keepdims=True
+    ),
+    "local response normalisation": local_response_norm,
+    "L2 normalisation": l2_normalise,
+    "window argmax": window_argmax,
+    "max unpooling": unpool,
+}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidl_importer.ir.base import Op, Shape, ShapeError, as_map, describe
+from tidl_importer.ir.base import Feed, InnerOp, KeepsSign, Op, Shape, ShapeError, as_map, describe
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Pair, channels_first, channels_last, padded, pair
 
@@ -26,9 +26,12 @@ class Input(Op):
         missing = self.dims[0] - x.shape[1]
         return np.pad(x, ((0, 0), (0, missing), (0, 0), (0, 0))) if missing else x
 
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return self.signed
+
 
 @dataclass(frozen=True, eq=False)
-class Reshape(Op):
+class Reshape(KeepsSign, InnerOp):
     dims: Shape
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -39,13 +42,19 @@ class Reshape(Op):
     def run(self, *inputs: Array) -> Array:
         return inputs[0].reshape(-1, *self.dims)
 
+    def routing(self, feed: Feed) -> Array:
+        return np.arange(self.dims[0]) // (self.dims[0] // feed.channels)
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        return [gradient.reshape(inputs[0].shape)]
+
 
 def flatten(shape: Shape) -> Reshape:
     return Reshape((math.prod(shape),))
 
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Op):
+class Transpose(KeepsSign):
     order: tuple[int, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -59,7 +68,7 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Concat(Op):
+class Concat(KeepsSign, InnerOp):
     axis: int = 0
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -72,9 +81,16 @@ class Concat(Op):
     def run(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, axis=self.axis + 1)
 
+    def routing(self, feed: Feed) -> Array:
+        return np.arange(feed.output_channels)
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        ends = np.cumsum([x.shape[self.axis + 1] for x in inputs])
+        return np.split(gradient, ends[:-1], axis=self.axis + 1)
+
 
 @dataclass(frozen=True, eq=False)
-class Slice(Op):
+class Slice(KeepsSign, InnerOp):
     start: int
     stop: int
     axis: int = 0
@@ -86,11 +102,19 @@ class Slice(Op):
         return (*source[: self.axis], self.stop - self.start, *source[self.axis + 1 :])
 
     def run(self, *inputs: Array) -> Array:
-        return inputs[0][(*[slice(None)] * (self.axis + 1), slice(self.start, self.stop))]
+        return np.split(inputs[0], [self.start, self.stop], axis=self.axis + 1)[1]
+
+    def routing(self, feed: Feed) -> Array:
+        return np.arange(feed.output_channels) + self.start
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        whole = np.zeros_like(inputs[0])
+        self.run(whole)[...] = gradient
+        return [whole]
 
 
 @dataclass(frozen=True, eq=False)
-class Pad(Op):
+class Pad(KeepsSign):
     """Zeros around a map. A negative amount crops."""
 
     before: Pair

@@ -5,13 +5,32 @@ from enum import Enum
 
 import numpy as np
 
-from tidl_importer.ir.base import Op, Rescaled, Shape, ShapeError, as_map, describe, floats
+from tidl_importer.ir.base import (
+    Feed,
+    InnerOp,
+    KeepsSign,
+    Rescaled,
+    Shape,
+    ShapeError,
+    as_map,
+    describe,
+    floats,
+)
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair, Window, max_pool, sum_pool
+from tidl_sim.windows import (
+    Pair,
+    Window,
+    channels_first,
+    channels_last,
+    max_pool,
+    padded,
+    pair,
+    sum_pool,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Op):
+class Pool(KeepsSign, InnerOp):
     """Padding never wins a maximum. An average's divisor includes only the `counted` padding."""
 
     window: Window
@@ -46,9 +65,25 @@ class Pool(Op):
         rows, columns = self.divisors(x.shape[2:])
         return np.asarray(sum_pool(x, self.window, np.float32) / floats(np.outer(rows, columns)))
 
+    def routing(self, feed: Feed) -> Array | None:
+        return None if self.average else np.arange(feed.channels)
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        (x,), window, output = inputs, self.window, pair(result.shape[2:])
+        source = padded(channels_last(x), window.before, window.reach(output), x.dtype, -np.inf)
+        spread = np.zeros_like(source)
+        gradient, result = channels_last(gradient), channels_last(result)
+        for row, column in np.ndindex(*window.kernel):
+            tap = np.s_[:, row :: window.stride[0], column :: window.stride[1]]
+            part = np.s_[:, : output[0], : output[1]]
+            share = 1 / np.prod(window.kernel) if self.average else source[tap][part] == result
+            spread[tap][part] += gradient * share
+        cropped = padded(spread, pair(np.negative(window.before)), pair(x.shape[2:]), x.dtype)
+        return [channels_first(cropped)]
+
 
 @dataclass(frozen=True, eq=False)
-class GlobalPool(Rescaled):
+class GlobalPool(KeepsSign, Rescaled):
     average: bool = True
     flat: bool = False
 
@@ -60,9 +95,17 @@ class GlobalPool(Rescaled):
         reduce = np.mean if self.average else np.max
         return np.asarray(reduce(inputs[0], axis=(2, 3), keepdims=not self.flat))
 
+    def routing(self, feed: Feed) -> Array | None:
+        return None if self.average else np.arange(feed.channels)
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        x, one_pixel = inputs[0], (*result.shape[:2], 1, 1)
+        share = np.ones_like(x) if self.average else floats(x == result.reshape(one_pixel))
+        return [share * (gradient.reshape(one_pixel) / share.sum(axis=(2, 3), keepdims=True))]
+
 
 @dataclass(frozen=True, eq=False)
-class EdgeScale(Op):
+class EdgeScale(KeepsSign):
     """A factor for each row and each column, as an average cut by the map's edge needs."""
 
     rows: Array
@@ -92,7 +135,7 @@ class Grid(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Resize(Op):
+class Resize(KeepsSign):
     """Linear interpolation at these input positions; whole positions make it nearest."""
 
     rows: Array

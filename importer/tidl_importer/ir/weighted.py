@@ -6,7 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from tidl_importer.ir.base import Activation, Rescaled, Shape, ShapeError, as_map, describe, floats
+from tidl_importer.ir.base import (
+    Activation,
+    Feed,
+    Rescaled,
+    Shape,
+    ShapeError,
+    as_map,
+    describe,
+    floats,
+)
 from tidl_importer.ir.pooling import Pool
 from tidl_sim.convolution import Convolver, Deconvolver
 from tidl_sim.fixed import Array
@@ -73,6 +82,30 @@ class Weighted(Rescaled):
         bias = None if self.bias is None else self.bias[rows]
         return replace(self, weights=self.weights[rows], bias=bias, groups=groups)
 
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return self.activation is Activation.NONE
+
+    def _copied_channels(self, feed: Feed, phases: Pair) -> Array | None:
+        """The routing of a convolution whose every output value is one input value.
+
+        A deconvolution has several `phases`: sets of taps that write different pixels.
+        """
+        if self.activation is not Activation.NONE or self.weights[0].max() not in (0, 1):
+            return None
+        used = np.asarray(self.weights.any(axis=(2, 3)))
+        # A channel that copies nothing is zero or, beside an input's own pixels, a whole number.
+        constants = (0, 255) if feed.is_pixels else (0,)
+        if self.biases[used.any(axis=1)].any() or not np.isin(self.biases, constants).all():
+            return None
+        if not np.isin(self.weights, (0, 1)).all() or used.sum(axis=1).max() != 1:
+            return None
+        for row, column in np.ndindex(*phases):
+            taps = self.weights[:, :, row :: phases[0], column :: phases[1]]
+            if taps.sum(axis=(1, 2, 3)).max() > 1:
+                return None
+        group = np.arange(self.outputs) // (self.outputs // self.groups)
+        return np.asarray(group * self.weights.shape[1] + used.argmax(axis=1))
+
     def _check_channels(self, channels: int) -> None:
         if channels != self.inputs or self.outputs % self.groups:
             raise ShapeError(
@@ -138,6 +171,22 @@ class Conv(Weighted):
         x = self.activation.apply(x)
         return self.pool.run(x) if self.pool else x
 
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return self.activation is Activation.NONE and (inputs[0] or self.subtracts)
+
+    def routing(self, feed: Feed) -> Array | None:
+        return self._copied_channels(feed, (1, 1))
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        (x,), kernel = inputs, self.window.kernel
+        if self.pool:
+            unpooled = self.linear(x)
+            (gradient,) = self.pool.gradients(gradient, self.pool.run(unpooled), unpooled)
+        by_group = self.weights.reshape(self.groups, self.outputs // self.groups, -1, *kernel)
+        weights = by_group.swapaxes(1, 2).reshape(self.inputs, -1, *kernel)
+        sizes = pair(gradient.shape[2:]), pair(x.shape[2:])
+        return [Deconvolver(weights, self.groups, self.window, *sizes)(gradient)]
+
 
 @dataclass(frozen=True, eq=False)
 class Deconv(Weighted):
@@ -157,6 +206,17 @@ class Deconv(Weighted):
         (x,) = inputs
         size, output = pair(x.shape[2:]), pair(self.shape(x.shape[1:])[1:])
         return self._add_bias(Deconvolver(self.weights, self.groups, self.window, size, output)(x))
+
+    def can_be_negative(self, *inputs: bool) -> bool:
+        return self.activation is Activation.NONE and (inputs[0] or self.subtracts)
+
+    def routing(self, feed: Feed) -> Array | None:
+        return self._copied_channels(feed, self.window.stride)
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        """Right only for the device's deconvolution, which has one channel to a group."""
+        window = self.window.giving(result.shape[2:], inputs[0].shape[2:])
+        return [Convolver(self.weights, self.groups, window)(gradient)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +240,12 @@ class Dense(Weighted):
 
     def linear(self, *inputs: Array) -> Array:
         return self._add_bias(inputs[0] @ self.matrix.T)
+
+    def routing(self, feed: Feed) -> None:
+        return None
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        return [gradient @ self.matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,3 +314,14 @@ class Affine(Weighted):
             x -= negative
             x += negative * per_channel(self.slopes, x)
         return self.activation.apply(x)
+
+    def routing(self, feed: Feed) -> Array | None:
+        shrinks = self.slopes is not None and np.abs(self.slopes).max() <= 1
+        return np.arange(self.outputs) if shrinks and self.only_activates and feed.signed else None
+
+    def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
+        (x,) = inputs
+        if self.slopes is not None:
+            sloped = gradient * per_channel(self.slopes, x)
+            gradient = np.where(self.linear(x) < 0, sloped, gradient)
+        return [gradient * per_channel(self.scale, x)]

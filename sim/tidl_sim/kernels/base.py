@@ -20,19 +20,19 @@ class DeviceOverflowError(Exception):
     """A number that the device's 32-bit words cannot hold."""
 
 
-class Layer(NamedTuple):
+class StoredLayer(NamedTuple):
     record: Record
     params: RecordParams
     weight_bits: int = 8
 
     @classmethod
-    def of(cls, net: Net, record: Record, params: RecordParams) -> "Layer":
+    def of(cls, net: Net, record: Record, params: RecordParams) -> "StoredLayer":
         if net.weight_bytes == 1:
             return cls(record, params)
         return cls(record, params, record.weight_bits if 8 < record.weight_bits <= 12 else 12)
 
 
-class Step(NamedTuple):
+class LayerResult(NamedTuple):
     """A layer's results for one batch. Ranges are frames x (minimum, maximum)."""
 
     outputs: list[Tensor]
@@ -50,12 +50,12 @@ class Accumulator:
 
 
 class Kernel(ABC):
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: StoredLayer) -> None:
         self.record = layer.record
         self.output = layer.record.outputs[0]
 
     @abstractmethod
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step: ...
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult: ...
 
 
 class Rescaling(Kernel):
@@ -63,11 +63,11 @@ class Rescaling(Kernel):
 
     shift = fixed.SHIFT
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: StoredLayer) -> None:
         super().__init__(layer)
         p = layer.record.parameters
         fused = isinstance(p, rp.WeightedParameters | rp.EltwiseParameters) and p.enable_relu
-        relu_type = getattr(p, "relu_type", None) if fused else None
+        relu_type = p.named().get("relu_type") if fused else None
         self.accumulator_size = self.output.size * (4 if p.named().get("enable_pooling") else 1)
         self.relu6 = relu_type == rp.ReluType.RELU6
         self.rectified = self.relu6 or relu_type == rp.ReluType.RELU
@@ -94,7 +94,7 @@ class Rescaling(Kernel):
             ceiling = np.minimum(fixed.relu6_limit(accumulator_q), fixed.INT32_MAX)
         return fixed.rescale(values, k, self.output.signed, self.shift, self.rectified, ceiling)
 
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         """As many frames at a time as keep the accumulator in cache."""
         frames, size = len(inputs[0].q), batch_size(self.accumulator_size)
         if frames <= size:
@@ -110,9 +110,9 @@ class Rescaling(Kernel):
             None if column[0] is None else np.concatenate(column)
             for column in list(zip(*parts, strict=True))[1:]
         )
-        return Step([Tensor(data, q)], used, seen, accumulator_q)
+        return LayerResult([Tensor(data, q)], used, seen, accumulator_q)
 
-    def _run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+    def _run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         accumulator = self.accumulate(inputs)
         seen = self.seen(inputs, accumulator) if ranges.needs_seen else None
         unknown = np.zeros((len(accumulator.q), 2), np.int64)
@@ -126,4 +126,4 @@ class Rescaling(Kernel):
         k = fixed.multiplier(peak, self.output.signed, self.shift)
         data = self.to_bytes(accumulator.values, k, accumulator.q)
         output = Tensor(data.reshape(-1, *self.output.shape), q)
-        return Step([output], used, seen, accumulator.q)
+        return LayerResult([output], used, seen, accumulator.q)

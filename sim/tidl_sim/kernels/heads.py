@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from tidl_proto import record_parameters as rp
 from tidl_proto.priors import decode_priors
 from tidl_sim.fixed import Tensor
-from tidl_sim.kernels.base import Kernel, Layer, Step
+from tidl_sim.kernels.base import Kernel, LayerResult, StoredLayer
 from tidl_sim.ranges import Ranges
 from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
 
@@ -14,20 +14,20 @@ PROBABILITY_Q = 255 * 255
 COUNT_Q = 255
 
 
-class SoftMax(Kernel):
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+class SoftMaxKernel(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         (x,) = inputs
         logits = x.data.reshape(len(x.q), -1) * (255 / x.q)[:, None]
         data = (255 * softmax(logits, axis=1)).astype(np.uint8)
         q = np.full_like(x.q, PROBABILITY_Q)
-        return Step([Tensor(data.reshape(-1, *self.output.shape), q)])
+        return LayerResult([Tensor(data.reshape(-1, *self.output.shape), q)])
 
 
-class ArgMax(Kernel):
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+class ArgMaxKernel(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         (x,) = inputs
         winners = x.data.argmax(axis=1, keepdims=True).astype(np.uint8)
-        return Step([Tensor(winners, np.full_like(x.q, COUNT_Q))])
+        return LayerResult([Tensor(winners, np.full_like(x.q, COUNT_Q))])
 
 
 class Boxes(Tensor):
@@ -42,8 +42,8 @@ class Boxes(Tensor):
         return values.reshape(len(self.data), -1, DETECTION_FLOATS)
 
 
-class DetectionOutput(Kernel):
-    def __init__(self, layer: Layer) -> None:
+class DetectionOutputKernel(Kernel):
+    def __init__(self, layer: StoredLayer) -> None:
         super().__init__(layer)
         p = layer.record.parameters_as(rp.DetectionParameters)
         self.decoder = Decoder(
@@ -61,8 +61,8 @@ class DetectionOutput(Kernel):
         if 4 * self.decoder.prior_count != layer.record.inputs[0].size:
             raise ValueError("the prior boxes do not match its inputs")
 
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         offsets, logits = inputs
         rows = self.decoder.detect_planar(offsets.real(), logits.real())
         data = rows.astype("<f4").view(np.int8).reshape(-1, *self.output.shape)
-        return Step([Boxes(data, np.full_like(logits.q, COUNT_Q))])
+        return LayerResult([Boxes(data, np.full_like(logits.q, COUNT_Q))])

@@ -27,7 +27,7 @@ def _scaled(x: Tensor, factor: Integers, out: Array) -> Array:
     return out
 
 
-class Concat(Rescaling):
+class ConcatKernel(Rescaling):
     def accumulate(self, inputs: list[Tensor]) -> Accumulator:
         qs = np.array([x.q for x in inputs])
         factors, q = concat_factors(qs)
@@ -46,7 +46,7 @@ class Concat(Rescaling):
         return np.stack([np.zeros_like(highest), highest], axis=1)
 
 
-class EltWise(Rescaling):
+class EltWiseKernel(Rescaling):
     def accumulate(self, inputs: list[Tensor]) -> Accumulator:
         operation = self.record.parameters_as(rp.EltwiseParameters).eltwise_type
         first, second = inputs

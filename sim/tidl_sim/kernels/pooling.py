@@ -5,7 +5,7 @@ import numpy as np
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Record
 from tidl_sim.fixed import Tensor
-from tidl_sim.kernels.base import Accumulator, Kernel, Rescaling, Step
+from tidl_sim.kernels.base import Accumulator, Kernel, LayerResult, Rescaling
 from tidl_sim.ranges import Ranges
 from tidl_sim.windows import Window, max_pool, sum_pool
 
@@ -22,14 +22,14 @@ def _window(record: Record) -> Window | None:
     return window.giving(size, record.outputs[0].shape[1:])
 
 
-class MaxPooling(Kernel):
-    def run(self, inputs: list[Tensor], ranges: Ranges) -> Step:
+class MaxPoolingKernel(Kernel):
+    def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         (x,), window = inputs, _window(self.record)
         data = max_pool(x.data, window) if window else x.data.max(axis=(2, 3))
-        return Step([Tensor(data.reshape(-1, *self.output.shape), x.q)])
+        return LayerResult([Tensor(data.reshape(-1, *self.output.shape), x.q)])
 
 
-class AveragePooling(Rescaling):
+class AveragePoolingKernel(Rescaling):
     def accumulate(self, inputs: list[Tensor]) -> Accumulator:
         (x,), window = inputs, _window(self.record)
         if window:

@@ -9,7 +9,7 @@ from tidl_proto.net import LayerType
 from tidl_sim import fixed
 from tidl_sim.convolution import Convolver, Deconvolver
 from tidl_sim.fixed import Array, Integers, Tensor
-from tidl_sim.kernels.base import Accumulator, DeviceOverflowError, Layer, Rescaling
+from tidl_sim.kernels.base import Accumulator, DeviceOverflowError, Rescaling, StoredLayer
 from tidl_sim.windows import Window, along_rows, max_pool, new_maps, sum_pool
 
 FUSED_POOL = Window((2, 2), (2, 2))
@@ -22,8 +22,8 @@ def largest_sum(weights: Array, signed_input: int) -> int:
     return int((128 * magnitude if signed_input else 255 * (magnitude + abs(total)) // 2).max())
 
 
-class Weighted(Rescaling):
-    def __init__(self, layer: Layer, outputs: int) -> None:
+class WeightedKernel(Rescaling):
+    def __init__(self, layer: StoredLayer, outputs: int) -> None:
         super().__init__(layer)
         p = layer.record.parameters
         assert isinstance(p, rp.WeightedParameters)
@@ -62,8 +62,8 @@ class Weighted(Rescaling):
         return Accumulator(values, scale // 256)
 
 
-class Convolution(Weighted):
-    def __init__(self, layer: Layer) -> None:
+class ConvolutionKernel(WeightedKernel):
+    def __init__(self, layer: StoredLayer) -> None:
         self.p = layer.record.parameters_as(rp.ConvParameters)
         super().__init__(layer, self.p.out_channels)
 
@@ -108,8 +108,8 @@ class Convolution(Weighted):
         return np.asarray((sum_pool(data, window, np.int16) + 2) >> 2, data.dtype)
 
 
-class InnerProduct(Weighted):
-    def __init__(self, layer: Layer) -> None:
+class InnerProductKernel(WeightedKernel):
+    def __init__(self, layer: StoredLayer) -> None:
         super().__init__(layer, layer.record.outputs[0].size)
 
     def prepare(self, weights: Array) -> None:
@@ -120,8 +120,8 @@ class InnerProduct(Weighted):
         return np.asarray(rows @ self.matrix).reshape(len(x), -1, 1, 1)
 
 
-class BatchNorm(Weighted):
-    def __init__(self, layer: Layer) -> None:
+class BatchNormKernel(WeightedKernel):
+    def __init__(self, layer: StoredLayer) -> None:
         p = layer.record.parameters_as(rp.BatchNormParameters)
         super().__init__(layer, p.channels)
         stored = layer.params.slopes.astype(np.int64)

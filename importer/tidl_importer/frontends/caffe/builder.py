@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tidl_importer.frontends.caffe.context import Context, Net, Priors
-from tidl_importer.frontends.caffe.dialect import Layer
+from tidl_importer.frontends.caffe.context import CaffeNet, Context, Priors
+from tidl_importer.frontends.caffe.dialect import CaffeLayer
 from tidl_importer.frontends.caffe.layers import Blob, translate_layer
 from tidl_importer.frontends.caffe.roles import Filled
 from tidl_importer.frontends.caffe.ssd import priors_as_output
-from tidl_importer.frontends.model import failed_node, is_unknown, make_node
+from tidl_importer.frontends.model import failed_node, make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, Output, Source
 from tidl_proto.errors import InputError, nearest
 
 
 class Builder:
-    def __init__(self, net: Net, labels: set[str], filled: dict[str, Filled]) -> None:
+    def __init__(self, net: CaffeNet, labels: set[str], filled: dict[str, Filled]) -> None:
         self.net, self.labels, self.filled = net, labels, filled
         self.blobs: dict[str, Blob] = {}
         self.tensors: dict[str, Output] = {}
@@ -26,13 +26,13 @@ class Builder:
         self.unread: dict[str, Source] = {}
         # For each blob, the names of all that share its memory.
         self.sharing: dict[str, list[str]] = {}
-        self.weighted: dict[str, Layer] = {}
+        self.weighted: dict[str, CaffeLayer] = {}
 
     def add_input(self, source: Source, node: Node) -> None:
         self._publish(source, source.layer, node)
         del self.unread[source.layer]
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layer: CaffeLayer) -> None:
         bottoms, tops = layer.bottoms, layer.tops or [layer.name]
         if layer.is_softmax_loss:
             bottoms, tops = bottoms[:1], tops[:1]
@@ -53,7 +53,7 @@ class Builder:
         if isinstance(results[0], Node):
             self._name(layer, tops, results[0])
 
-    def outputs(self, every_phase: list[Layer]) -> list[Output]:
+    def outputs(self, every_phase: list[CaffeLayer]) -> list[Output]:
         """Every blob that no layer reads, but for prior boxes that are there for a loss."""
         scored = {name for layer in every_phase if layer.scores for name in layer.bottoms}
         for name, source in list(self.unread.items()):
@@ -62,7 +62,7 @@ class Builder:
                 self._publish(source, name, priors_as_output(source, blob))
         return [self.tensors[name] for name in self.unread if isinstance(self.blobs[name], Node)]
 
-    def _name(self, layer: Layer, tops: list[str], first: Node) -> None:
+    def _name(self, layer: CaffeLayer, tops: list[str], first: Node) -> None:
         """Let the net be cut at the layer's own name, and at any step that we added to it."""
         for step in first.inputs:
             if step.name.startswith(f"{layer.name}/") and step.sources == first.sources:
@@ -74,7 +74,7 @@ class Builder:
         else:
             self.layer_tops[layer.name] = tops
 
-    def _leave_out(self, layer: Layer) -> None:
+    def _leave_out(self, layer: CaffeLayer) -> None:
         """A layer that scores or silences, or works on labels. The predictions stay outputs."""
         self.labels.update(top for top in layer.tops if top not in self.blobs)
         computed = [name for name in layer.bottoms if name in self.blobs]
@@ -84,7 +84,7 @@ class Builder:
         if computed and not layer.only_trains:
             self.net.warnings.append(f"{layer.source} reads labels, so it is left out")
 
-    def _translate(self, layer: Layer, bottoms: list[str], tops: list[str]) -> Sequence[Blob]:
+    def _translate(self, layer: CaffeLayer, bottoms: list[str], tops: list[str]) -> Sequence[Blob]:
         beside = [blob for name in bottoms if isinstance(blob := self.blobs.get(name), Node)]
         found = [self.blobs.get(name) or self._filled_node(name, beside) for name in bottoms]
         nodes = [blob for blob in found if isinstance(blob, Node)]
@@ -100,9 +100,10 @@ class Builder:
         writer = next(layer.source for layer in self.net.layers if name in layer.tops)
         op: ops.Op
         if value is None:
-            op = ops.HostOnly("a source of random numbers", shape)
+            op = ops.Unread("a source of random numbers", shape)
         else:
-            op = ops.HostOnly("a constant", shape, lambda x: np.full((len(x), *shape), value))
+            values = np.broadcast_to(np.float32(value), shape)
+            op = ops.HostOnly("constant", {"values": values}, shape, "a constant")
         node = make_node(writer, op, self.order[0], name=name)
         for other in beside:
             if value is not None and len(shape) == 3 and other.shape[1:] == shape[1:]:
@@ -135,12 +136,12 @@ class Builder:
             earlier = self.blobs[name]
             if name == top or not isinstance(earlier, Node):
                 continue
-            if earlier.shape == node.shape or is_unknown(node):
+            if earlier.shape == node.shape or not node.has_known_shape:
                 self._store(name, node)
             elif earlier.size == node.size:
                 self._store(name, make_node(source, ops.Reshape(earlier.shape), node, name=name))
 
-    def _check_names(self, layer: Layer, bottoms: list[str], tops: list[str]) -> None:
+    def _check_names(self, layer: CaffeLayer, bottoms: list[str], tops: list[str]) -> None:
         for name in bottoms:
             if name in self.blobs or name in self.filled:
                 continue
@@ -173,7 +174,7 @@ class Builder:
                 )
 
 
-def _shares_memory(layer: Layer, top: Blob) -> bool:
+def _shares_memory(layer: CaffeLayer, top: Blob) -> bool:
     """Whether Caffe points the layer's tops at its bottom's values instead of copying them."""
     if layer.kind in ("concat", "slice"):
         return len(layer.bottoms) == len(layer.tops) == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tidl_importer.frontends.caffe.dialect import Layer
+from tidl_importer.frontends.caffe.dialect import CaffeLayer
 from tidl_importer.frontends.model import RefusalError, make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
@@ -39,8 +39,8 @@ class Priors:
 
 
 @dataclass
-class Net:
-    layers: list[Layer]
+class CaffeNet:
+    layers: list[CaffeLayer]
     weights: CaffeModel | None = None
     weights_path: Path | None = None
     batch: int = 1
@@ -56,7 +56,7 @@ class Net:
         stored = (self.blobs(layer) for layer in self.layers if layer.kind == "batchnorm")
         return [blobs for blobs in stored if len(blobs) == 5]
 
-    def blobs(self, layer: Layer) -> list[Array]:
+    def blobs(self, layer: CaffeLayer) -> list[Array]:
         """The layer's blobs, with those it shares taken from a layer that has them."""
         stored = self.weights.blobs if self.weights else {}
         found = list(stored.get(layer.name, []))
@@ -77,8 +77,8 @@ class Net:
 
 @dataclass
 class Context:
-    net: Net
-    layer: Layer
+    net: CaffeNet
+    layer: CaffeLayer
     inputs: list[Node]
     priors: list[Priors]
 

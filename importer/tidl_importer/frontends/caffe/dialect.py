@@ -38,7 +38,7 @@ _WEIGHTED_KINDS = (
 
 
 @dataclass
-class Layer:
+class CaffeLayer:
     source: Source
     # Lower case with no underscores, which V1's and V2's names have in common.
     kind: str
@@ -82,12 +82,12 @@ class Layer:
         return self.kind in ("softmaxwithloss", "softmaxloss")
 
 
-def read_layers(net: Message) -> list[Layer]:
+def read_layers(net: Message) -> list[CaffeLayer]:
     """Layers of the TEST phase, and any other data layer that they cannot do without."""
     return read_phases(net)[0]
 
 
-def read_phases(net: Message) -> tuple[list[Layer], list[Layer]]:
+def read_phases(net: Message) -> tuple[list[CaffeLayer], list[CaffeLayer]]:
     """What `read_layers` gives, and every layer of the file whatever its phase."""
     if net.has("base_lr") or net.has("net"):
         raise InputError(net.place, "is a solver, not a net", "give the prototxt that it names")
@@ -118,7 +118,7 @@ def read_phases(net: Message) -> tuple[list[Layer], list[Layer]]:
     return result, [layer for layer, _ in layers]
 
 
-def _layer(block: Message) -> Layer:
+def _layer(block: Message) -> CaffeLayer:
     if block.has("layer") and not block.has("type"):
         raise InputError(
             block.place,
@@ -138,7 +138,9 @@ def _layer(block: Message) -> Layer:
     block.skip(*_LAYER_FIELDS_WITHOUT_EFFECT)
     source = Source(name, kind, block.place)
     plain = kind.lower().replace("_", "")
-    return Layer(source, plain, block.texts("bottom"), tops, block, shared, frozen, trains, weighs)
+    return CaffeLayer(
+        source, plain, block.texts("bottom"), tops, block, shared, frozen, trains, weighs
+    )
 
 
 def _is_included(block: Message, stages: set[str], level: int) -> bool:

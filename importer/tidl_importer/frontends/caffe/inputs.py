@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tidl_importer.frontends.caffe.context import Net
-from tidl_importer.frontends.caffe.dialect import PARAMETER_BLOCKS, Layer
+from tidl_importer.frontends.caffe.context import CaffeNet
+from tidl_importer.frontends.caffe.dialect import PARAMETER_BLOCKS, CaffeLayer
 from tidl_importer.frontends.caffe.roles import dummy_dims
 from tidl_importer.frontends.model import InputSize, Recorded, make_node
 from tidl_importer.ir import ops
@@ -45,7 +45,7 @@ def declared_inputs(message: Message) -> Iterator[tuple[Source, list[int]]]:
         yield source, shapes[index] if index < len(shapes) else []
 
 
-def top_dims(layer: Layer, index: int, net: Net, recorded: Recorded | None) -> list[int]:
+def top_dims(layer: CaffeLayer, index: int, net: CaffeNet, recorded: Recorded | None) -> list[int]:
     """The shape of a data layer's top, with its batch. What the files leave open is 0."""
     if layer.kind == "input":
         shapes = [b.integers("dim") for b in layer.message.child("input_param").children("shape")]
@@ -66,7 +66,7 @@ def top_dims(layer: Layer, index: int, net: Net, recorded: Recorded | None) -> l
     return _data_shape(layer, layer.tops[index], net, recorded)
 
 
-def input_node(source: Source, dims: list[int], size: InputSize, net: Net) -> Node:
+def input_node(source: Source, dims: list[int], size: InputSize, net: CaffeNet) -> Node:
     if len(dims) > 4:
         raise InputError(source, f"has {len(dims)} axes", "the device takes 4 at most")
     net.batch = max(net.batch, *dims[:1], 1)
@@ -76,7 +76,7 @@ def input_node(source: Source, dims: list[int], size: InputSize, net: Net) -> No
     return make_node(source, ops.Input(size.resolve(source, *(dims[1:] or (0, 0, 0)))))
 
 
-def _data_shape(layer: Layer, top: str, net: Net, recorded: Recorded | None) -> list[int]:
+def _data_shape(layer: CaffeLayer, top: str, net: CaffeNet, recorded: Recorded | None) -> list[int]:
     message = layer.message
     transform, memory = message.child("transform_param"), message.child("memory_data_param")
     crop = _transform(layer).crop_size
@@ -93,7 +93,7 @@ def _data_shape(layer: Layer, top: str, net: Net, recorded: Recorded | None) -> 
     return [1, channels or (1 if grey else 3), height or size[0], width or size[1]]
 
 
-def _trained_channels(top: str, net: Net) -> int:
+def _trained_channels(top: str, net: CaffeNet) -> int:
     """The channel count that the first convolution's weights imply."""
     for layer in net.layers:
         if layer.bottoms[:1] == [top]:
@@ -106,7 +106,7 @@ def _trained_channels(top: str, net: Net) -> int:
     return 0
 
 
-def _transform(layer: Layer) -> Transform:
+def _transform(layer: CaffeLayer) -> Transform:
     """From transform_param or, in older nets, from the data layer's own parameters."""
     for item in layer.message.child("transform_param").fields:
         if item.name not in _TRANSFORM_FIELDS:
@@ -129,7 +129,7 @@ def _transform(layer: Layer) -> Transform:
 
 
 def recorded_preprocessing(
-    data: Layer | None, net: Net, prototxt: Path, mean_file: Path | None
+    data: CaffeLayer | None, net: CaffeNet, prototxt: Path, mean_file: Path | None
 ) -> Recorded | None:
     """The data layer's own record, or else the one that training left in the caffemodel."""
     transform, origin, resize = _transform(data) if data else Transform(), str(prototxt), None
@@ -157,7 +157,7 @@ def recorded_preprocessing(
     return Recorded(origin, transform.scale, transform.mean_values, name, image, resize, crops)
 
 
-def _scales_by_hand(net: Net) -> bool:
+def _scales_by_hand(net: CaffeNet) -> bool:
     """Whether the prototxt begins with a scaling layer that the trained net did not have."""
     first = next((layer for layer in net.layers if not layer.is_data), None)
     if not first or not net.weights or first.kind not in ("power", "scale", "bias"):

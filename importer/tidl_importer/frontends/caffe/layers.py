@@ -6,7 +6,7 @@ from tidl_importer.frontends.caffe import pointwise, ssd, structural, windowed
 from tidl_importer.frontends.caffe.batch_norm import batch_norm
 from tidl_importer.frontends.caffe.context import Context, Priors
 from tidl_importer.frontends.caffe.dialect import PARAMETER_BLOCKS
-from tidl_importer.frontends.model import failed_node, is_unknown
+from tidl_importer.frontends.model import failed_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_proto.errors import InputError
@@ -60,10 +60,10 @@ def translate_layer(c: Context, tops: int) -> Sequence[Blob]:
     """A blob for each top."""
     layer = c.layer
     translate = structural.softmax if layer.is_softmax_loss else _BY_KIND.get(layer.kind)
-    known = not any(map(is_unknown, c.inputs))
+    known = all(x.has_known_shape for x in c.inputs)
     if translate is None:
         dims = c.inputs[0].shape if layer.kind in _KEEP_SHAPE and known and c.inputs else None
-        op = ops.HostOnly(f"a {layer.source.kind} layer", dims)
+        op = ops.Unread(f"a {layer.source.kind} layer", dims)
         return [Node(layer.name, op, tuple(c.inputs), (layer.source,))] * tops
     if not known:
         return [failed_node(layer.source, None, *c.inputs)] * tops

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tidl_importer.frontends.caffe import inputs, roles
 from tidl_importer.frontends.caffe.builder import Builder
-from tidl_importer.frontends.caffe.context import Net
+from tidl_importer.frontends.caffe.context import CaffeNet
 from tidl_importer.frontends.caffe.dialect import read_phases
 from tidl_importer.frontends.model import InputSize, Model, Recorded
 from tidl_importer.ir import ops
@@ -19,7 +19,7 @@ def load_caffe(path: Path, weights: Path | None, size: InputSize, mean_file: Pat
         raise InputError(path, "holds weights", "give the .prototxt as inputNetFile")
     message = read_prototxt(path)
     layers, every_phase = read_phases(message)
-    net = Net(layers, read_caffemodel(weights) if weights else None, weights)
+    net = CaffeNet(layers, read_caffemodel(weights) if weights else None, weights)
     declared = list(inputs.declared_inputs(message))
     data_layers = [layer for layer in layers if layer.is_data]
     given = [source.layer for source, _ in declared]

@@ -1,12 +1,10 @@
 """Caffe's layers that work value by value, and InnerProduct."""
 
-from functools import partial
-
 import numpy as np
 
 from tidl_importer.frontends.caffe.context import Context
 from tidl_importer.frontends.model import make_node
-from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map, floats
 from tidl_importer.ir.graph import Node
 
@@ -18,7 +16,7 @@ def inner_product(c: Context) -> Node:
         raise c.refuse("multiplies along an axis other than 1")
     transposed = p.flag("transpose", False)
     shapes = [(x.size, outputs) if transposed else (outputs, x.size), (outputs,)]
-    weights, *bias = c.blobs(*shapes[: 1 + p.flag("bias_term", True)])
+    weights, *bias = c.blobs(*(shapes if p.flag("bias_term", True) else shapes[:1]))
     if len(x.shape) > 1:
         x = make_node(c.layer.source, ops.flatten(x.shape), x, name=f"{c.layer.name}/flatten")
     return c.add(ops.Dense.of(weights.T if transposed else weights, *bias), x)
@@ -50,10 +48,14 @@ def clip(c: Context) -> Node:
 def power(c: Context) -> Node:
     p = c.parameters("power_param")
     exponent, scale, shift = p.number("power", 1), p.number("scale", 1), p.number("shift", 0)
-    if exponent == 1:
-        return c.add(ops.Affine.of(c.x.channels, scale, shift))
+    line = c.add(ops.Affine.of(c.x.channels, scale, shift))
     what = f"a power of {exponent:g}"
-    return c.add(ops.HostOnly(what, c.x.shape, lambda x: (x * scale + shift) ** exponent))
+    return line if exponent == 1 else _with_constant(c, line, "power", exponent, what)
+
+
+def _with_constant(c: Context, x: Node, function: str, constant: object, what: str) -> Node:
+    attributes = {"function": function, "constant": floats(constant)}
+    return c.add(ops.HostOnly("with constant", attributes, what=what), x)
 
 
 def scale_or_bias(c: Context) -> Node:
@@ -73,12 +75,13 @@ def scale_or_bias(c: Context) -> Node:
     covered = (1, *x.shape)[first:] if count < 0 else (1, *x.shape)[first : first + count]
     layout = (*[1] * first, *covered, *[1] * (len(x.shape) + 1 - first - len(covered)))
     filled = floats(filler.number("value", 0)) if constant else None
-    blobs = [b.reshape(layout) for b in c.blobs(*[covered or (1,)] * (1 + biased), filled=filled)]
+    shapes = [covered or (1,)] * (2 if biased else 1)
+    blobs = [blob.reshape(layout) for blob in c.blobs(*shapes, filled=filled)]
     one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
     scale, shift = (blobs[0], blobs[1] if biased else zero) if scaling else (one, blobs[0])
     if max(layout[2:], default=1) > 1:
         what = "a scale or shift that varies across the map"
-        return c.add(ops.HostOnly(what, x.shape, lambda x: x * scale + shift))
+        return _with_constant(c, _with_constant(c, x, "product", scale, what), "sum", shift, what)
     return c.add(ops.Affine.of(x.channels, scale.ravel(), shift.ravel()))
 
 
@@ -88,10 +91,9 @@ def _with_second_input(c: Context, scaling: bool, first_axis: int) -> Node:
         return c.add(ops.Eltwise(ops.Combine.PRODUCT if scaling else ops.Combine.SUM), x, other)
     if first_axis or other.shape != x.shape[: len(other.shape)]:
         raise c.refuse("combines tensors of different shapes, which the device cannot do")
-    combine, layout = np.multiply if scaling else np.add, (*other.shape, 1, 1, 1)[: len(x.shape)]
-    what = f"a {'product' if scaling else 'sum'} of tensors of different shapes"
-    op = ops.HostOnly(what, x.shape, lambda a, b: combine(a, b.reshape(-1, *layout)))
-    return c.add(op, x, other)
+    kind = "product" if scaling else "sum"
+    other = c.add(ops.Reshape((*other.shape, 1, 1, 1)[: len(x.shape)]), other)
+    return c.add(ops.HostOnly(kind, what=f"a {kind} of tensors of different shapes"), x, other)
 
 
 def eltwise(c: Context) -> Node:
@@ -122,29 +124,24 @@ def local_response_norm(c: Context) -> Node:
     p = c.parameters("lrn_param")
     across = p.enum("norm_region", "ACROSS_CHANNELS", "WITHIN_CHANNEL") == "ACROSS_CHANNELS"
     k = p.number("k", 1)
-    function = partial(
-        host_functions.local_response_norm,
-        size=p.integer("local_size", 5),
-        alpha=p.number("alpha", 1),
-        beta=p.number("beta", 0.75),
-        k=k if across else 1,
-        across_channels=across,
-    )
-    return c.add(ops.HostOnly("local response normalisation", as_map(c.x.shape), function))
+    attributes = {
+        "size": p.integer("local_size", 5),
+        "alpha": p.number("alpha", 1),
+        "beta": p.number("beta", 0.75),
+        "k": k if across else 1,
+        "across_channels": across,
+    }
+    return c.add(ops.HostOnly("local response normalisation", attributes, as_map(c.x.shape)))
 
 
 def normalize(c: Context) -> Node:
     p = c.parameters("norm_param")
     (scale,) = c.blobs((1 if p.flag("channel_shared", True) else c.x.channels,))
-    function = partial(
-        host_functions.l2_normalise,
-        scale=scale,
-        epsilon=p.number("eps", 1e-10),
-        across_space=p.flag("across_spatial", True),
-    )
-    return c.add(ops.HostOnly("L2 normalisation", as_map(c.x.shape), function))
+    epsilon, across_space = p.number("eps", 1e-10), p.flag("across_spatial", True)
+    attributes = {"scale": scale, "epsilon": epsilon, "across_space": across_space}
+    return c.add(ops.HostOnly("L2 normalisation", attributes, as_map(c.x.shape)))
 
 
 def unary(c: Context) -> Node:
     c.parameters(f"{c.layer.kind}_param")
-    return c.add(ops.HostOnly(c.layer.kind, c.x.shape, host_functions.UNARY[c.layer.kind]))
+    return c.add(ops.HostOnly(c.layer.kind))

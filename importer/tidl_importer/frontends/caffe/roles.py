@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tidl_importer.frontends.caffe.dialect import Layer
+from tidl_importer.frontends.caffe.dialect import CaffeLayer
 from tidl_importer.ir import ops
 from tidl_proto.errors import InputError
 from tidl_proto.prototxt import Message
@@ -19,7 +19,7 @@ class Filled:
     value: float | None
 
 
-def label_tops(layers: list[Layer], every_phase: list[Layer]) -> set[str]:
+def label_tops(layers: list[CaffeLayer], every_phase: list[CaffeLayer]) -> set[str]:
     """Tops after a data layer's first that serve only to score the net."""
     further = [
         top for layer in layers if layer.is_data and layer.kind != "input" for top in layer.tops[1:]
@@ -34,7 +34,7 @@ def label_tops(layers: list[Layer], every_phase: list[Layer]) -> set[str]:
     return labels
 
 
-def _downstream(top: str, layers: list[Layer]) -> list[Layer]:
+def _downstream(top: str, layers: list[CaffeLayer]) -> list[CaffeLayer]:
     reached, found = {top}, []
     for layer in layers:
         if reached.intersection(layer.bottoms):
@@ -43,14 +43,14 @@ def _downstream(top: str, layers: list[Layer]) -> list[Layer]:
     return found
 
 
-def _reaches_an_output(top: str, layers: list[Layer]) -> bool:
+def _reaches_an_output(top: str, layers: list[CaffeLayer]) -> bool:
     unread: set[str] = set()
     for layer in _downstream(top, layers):
         unread = unread.difference(layer.bottoms).union(layer.tops)
     return bool(unread)
 
 
-def filled_tops(layers: list[Layer], used: list[str]) -> dict[str, Filled]:
+def filled_tops(layers: list[CaffeLayer], used: list[str]) -> dict[str, Filled]:
     """The DummyData tops among the `used` ones that do not stand for the net's input.
 
     Beside a real input, none does. Otherwise those with no constant filler do or, failing
@@ -76,7 +76,7 @@ def filled_tops(layers: list[Layer], used: list[str]) -> dict[str, Filled]:
     return {top: blob for top, blob in filled.items() if top not in inputs}
 
 
-def dummy_dims(layer: Layer, index: int) -> list[int]:
+def dummy_dims(layer: CaffeLayer, index: int) -> list[int]:
     """The shape of one top of a DummyData layer, with its batch."""
     p = layer.message.child("dummy_data_param")
     if shapes := p.children("shape"):
@@ -85,7 +85,7 @@ def dummy_dims(layer: Layer, index: int) -> list[int]:
     return [_for_top(layer, p.integers(axis), index) for axis in axes]
 
 
-def _for_top(layer: Layer, values: list[T], index: int) -> T:
+def _for_top(layer: CaffeLayer, values: list[T], index: int) -> T:
     if len(values) not in (1, len(layer.tops)):
         raise InputError(
             layer.source,

@@ -11,7 +11,6 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Node, Source
 from tidl_proto.priors import PriorHead
-from tidl_sim.fixed import Array
 from tidl_sim.ssd import CodeType, Decoder, prior_boxes
 
 
@@ -56,14 +55,8 @@ def concat_priors(c: Context) -> Priors:
 
 def priors_as_output(source: Source, priors: Priors) -> Node:
     """Prior boxes that no layer reads: one row of corners, and one of variances."""
-    count = sum(head.count for head in priors.heads)
-
-    def values(image: Array) -> Array:
-        return np.tile(
-            np.reshape(prior_boxes(priors.heads, priors.clip), (2, -1)), (len(image), 1, 1)
-        )
-
-    op = ops.HostOnly("an output of prior boxes", (2, 4 * count), values)
+    values = np.reshape(prior_boxes(priors.heads, priors.clip), (2, -1)).astype(np.float32)
+    op = ops.HostOnly("constant", {"values": values}, values.shape, "an output of prior boxes")
     return make_node(source, op, priors.image)
 
 

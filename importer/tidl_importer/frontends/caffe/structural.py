@@ -82,7 +82,8 @@ def reshape(c: Context) -> Node:
 def permute(c: Context) -> Node:
     order = c.parameters("permute_param").integers("order")
     order += [axis for axis in range(len(c.x.shape) + 1) if axis not in order]
-    return c.add(ops.Transpose(tuple(c.axis(axis, c.x) for axis in order[order[0] == 0 :])))
+    moved = order[1:] if order[0] == 0 else order
+    return c.add(ops.Transpose(tuple(c.axis(axis, c.x) for axis in moved)))
 
 
 def shuffle_channel(c: Context) -> Node:

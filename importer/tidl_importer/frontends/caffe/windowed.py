@@ -25,7 +25,7 @@ def _sizes(c: Context, p: Message, name: str, prefix: str, default: int | None) 
     values = values or [p.integer(name, default)]
     if len(values) > 2:
         raise c.refuse(f"has {len(values)} spatial axes, and the device has two")
-    if min(values) < (default != 0):
+    if min(values) < (0 if prefix == "pad" else 1):
         raise InputError(c.layer.source, f"has a {prefix} of {min(values)}", "give a larger one")
     return values[0], values[-1]
 
@@ -56,7 +56,7 @@ def convolution(c: Context) -> list[Node]:
     filled = (
         _bilinear(window.kernel) if bilinear == "bilinear" and max(window.kernel) < 4096 else None
     )
-    weights, *bias = c.blobs(*shapes[: 1 + p.flag("bias_term", True)], filled=filled)
+    weights, *bias = c.blobs(*(shapes if p.flag("bias_term", True) else shapes[:1]), filled=filled)
     if transposed:
         by_input = weights.reshape(groups, channels // groups, -1, *window.kernel)
         weights = by_input.swapaxes(1, 2).reshape(outputs, -1, *window.kernel)

@@ -10,33 +10,14 @@ import numpy as np
 from tidl_importer.frontends.operators.call import ACROSS_BATCH, Call, Operand, Value, is_whole
 from tidl_importer.frontends.operators.movement import reshape
 from tidl_importer.frontends.operators.quantisation import value_range
-from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
+from tidl_importer.ir.host_functions import BINARY
 from tidl_proto.operators import NUMBER_TYPES
 from tidl_sim.fixed import Array
 
 # Integers that a model's sums and products are not expected to overflow.
 _WIDE_INTEGERS = ("int32", "int64")
-
-
-def _divide_whole(a: Array, b: Array) -> Array:
-    """Toward zero."""
-    return np.asarray((a - np.fmod(a, b)) // b)
-
-
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
-    "sum": np.add,
-    "difference": np.subtract,
-    "product": np.multiply,
-    "quotient": np.divide,
-    "whole quotient": _divide_whole,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "power": np.power,
-    "remainder": np.mod,
-    "floor division": np.floor_divide,
-    "comparison": np.equal,
-}
 
 
 def folding(name: str) -> Callable[[Call], Operand]:
@@ -80,19 +61,14 @@ def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
         op = ops.Affine.of(channels, 1, -values) if first else ops.Affine.of(channels, -1, values)
     elif per_channel and (name == "product" or (name == "quotient" and first)):
         op = ops.Affine.of(channels, values if name == "product" else 1 / values)
+    elif name == "PReLU" and per_channel and first:
+        op = ops.Affine.of(channels, slopes=values)
     elif name in ("maximum", "minimum") and aligned.size == 1:
         limit = float(values[0])
         op = ops.Clip(limit, np.inf) if name == "maximum" else ops.Clip(-np.inf, limit)
-    function = BINARY[name]
-    return c.apply(
-        op
-        or ops.HostOnly(
-            f"a {name} with a constant" + ("" if per_channel else " that varies across the map"),
-            x.node.shape,
-            lambda data: function(data, aligned) if first else function(aligned, data),
-        ),
-        x,
-    )
+    what = f"a {name} with a constant" + ("" if per_channel else " that varies across the map")
+    attributes = {"function": name, "constant": aligned, "constant_first": not first}
+    return c.apply(op or ops.HostOnly("with constant", attributes, what=what), x)
 
 
 def align(c: Call, x: Value, constant: Array) -> Array:
@@ -129,7 +105,7 @@ def _of_tensors(c: Call, name: str, a: Value, b: Value) -> Value:
         op = ops.Eltwise(ops.Combine.PRODUCT if name == "product" else ops.Combine.MAX)
     else:
         what = f"a {name} of tensors" + (" of different shapes" if a.shape != b.shape else "")
-        op = ops.HostOnly(what, np.broadcast_shapes(first.shape, second.shape), BINARY[name])
+        op = ops.HostOnly(name, what=what)
     return layout.holding(c.add(op, first, second))
 
 
@@ -138,10 +114,9 @@ def unary(name: str) -> Callable[[Call], Operand]:
 
 
 def function_of(c: Call, name: str, x: Operand) -> Operand:
-    function = host_functions.UNARY[name]
     if isinstance(x, Value):
-        return c.apply(ops.HostOnly(name, x.node.shape, function), x)
-    return np.asarray(function(floats(x)))
+        return c.apply(ops.HostOnly(name), x)
+    return ops.HostOnly(name).run(floats(x))
 
 
 def clip(c: Call, x: Operand, low: float = 0, high: float = np.inf) -> Operand:
@@ -155,16 +130,7 @@ def negate(c: Call) -> Operand:
 
 
 def prelu(c: Call, slopes: Array) -> Operand:
-    x = c.operand()
-    if not isinstance(x, Value):
-        c.broadcast(x.shape, slopes.shape)
-        return np.where(x < 0, x * slopes, x)
-    aligned = align(c, x, slopes)
-    if aligned.size != aligned.shape[1]:
-        what = "a PReLU whose slope varies across the map"
-        op = ops.HostOnly(what, x.node.shape, lambda data: np.where(data < 0, data * aligned, data))
-        return c.apply(op, x)
-    return c.apply(ops.Affine.of(x.node.channels, slopes=aligned.ravel()), x)
+    return binary(c, "PReLU", c.operand(), slopes)
 
 
 def batch_norm(c: Call, axis: int, epsilon: float) -> Operand:

@@ -226,7 +226,7 @@ class Call:
         axis = self.position(axis, x.ndim)
         if x.batched and axis == 0:
             raise self.refuse(ACROSS_BATCH)
-        return x.order[axis - x.batched]
+        return x.order[axis - 1 if x.batched else axis]
 
     def map(self, x: Value, layout: Order) -> Node:
         """The channels x height x width node of a batch of maps."""
@@ -239,7 +239,8 @@ class Call:
     def arranged(self, x: Value, order: Order) -> Node:
         """A node that, with its axes in `order`, is `x`."""
         if len(order) != len(x.order):
-            raise self.refuse(f"needs {len(order) + x.batched} axes, and its input has {x.ndim}")
+            needed = x.ndim + len(order) - len(x.order)
+            raise self.refuse(f"needs {needed} axes, and its input has {x.ndim}")
         if order == x.order:
             return x.node
         return self.add(ops.Transpose(tuple(x.order[i] for i in np.argsort(order))), x.node)

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from tidl_importer.frontends.model import RefusalError, failed_node, is_unknown
+from tidl_importer.frontends.model import RefusalError, failed_node
 from tidl_importer.frontends.operators.call import Call, Dilated, Operand, Result, Value, is_whole
 from tidl_importer.frontends.operators.quantisation import saturate
 from tidl_importer.ir import ops
@@ -115,11 +115,11 @@ def _results(c: Call, operator: Operator, file: OperatorModel, dialect: Dialect)
     tensors = [x for x in given if isinstance(x, Value)]
     nodes = tuple(x.node for x in tensors)
     if c.source.kind not in dialect.translators:
-        op = ops.HostOnly(f"a {c.source.kind} operator")
+        op = ops.Unread(f"a {c.source.kind} operator")
         return [Value.of(Node(c.source.layer, op, nodes, (c.source,)))] * c.output_count
     fault = None
     try:
-        if not any(map(is_unknown, nodes)):
+        if all(node.has_known_shape for node in nodes):
             results = _translated(c, tensors, dialect)
             for index in range(len(results), c.output_count):
                 cause = f'has the output "{operator.outputs[index]}", which we do not compute'
@@ -161,6 +161,6 @@ def _as_stored(c: Call, x: Result, name: str, file: OperatorModel) -> Result:
         raise c.refuse(f"gives a type ({dtype}) that we do not compute with")
     if name not in file.quantised or isinstance(x, Dilated):
         return x
-    if isinstance(x, Value) and is_unknown(x.node):
+    if isinstance(x, Value) and not x.node.has_known_shape:
         return x
     return saturate(c, x, file.quantised[name])

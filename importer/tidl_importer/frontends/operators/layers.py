@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tidl_importer.frontends.operators.movement import drop_axes, reshape
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe, floats
 from tidl_importer.ir.graph import Node
+from tidl_importer.ir.host_functions import REDUCTIONS
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 from tidl_sim.windows import Pair, Window, pair
@@ -75,7 +75,7 @@ def dense(c: Call, x: Value, matrix: Array, bias: Array | None = None) -> Operan
 
 def reduction(c: Call, kind: str, axes: Sequence[int], keep: bool) -> Operand:
     """A "mean", "sum", "max" or "prod" along these axes; along none, it changes nothing."""
-    x, function = c.operand(), getattr(np, kind)
+    x, function = c.operand(), REDUCTIONS[kind]
     axes = sorted({c.position(axis, x.ndim) for axis in axes})
     if not isinstance(x, Value):
         if kind in ("max", "mean") and not x.size:
@@ -96,8 +96,11 @@ def reduction(c: Call, kind: str, axes: Sequence[int], keep: bool) -> Operand:
             result = c.apply(ops.Affine.of(node.channels, size[0] * size[1]), result)
     elif own:
         shape = tuple(1 if axis in own else n for axis, n in enumerate(node.shape))
-        reduce = partial(function, axis=tuple(axis + 1 for axis in own), keepdims=True)
-        result = c.apply(ops.HostOnly(f"pooling across channels ({kind})", shape, reduce), x)
+        attributes, what = (
+            {"function": kind, "axes": sorted(own)},
+            f"pooling across channels ({kind})",
+        )
+        result = c.apply(ops.HostOnly("reduce", attributes, shape, what), x)
     return result if keep else drop_axes(c, result, axes)
 
 

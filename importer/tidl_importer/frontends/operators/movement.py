@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,6 +16,7 @@ from tidl_importer.frontends.operators.call import (
     Value,
 )
 from tidl_importer.ir import ops
+from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_sim.fixed import Array
 from tidl_sim.windows import pair
@@ -88,7 +88,8 @@ def transpose(c: Call, x: Operand, axes: Sequence[int]) -> Operand:
         if x.frames > 1:
             raise c.refuse(ACROSS_BATCH)
         return transpose(c, Value.of(c.add(ops.Reshape(x.shape), c.plain(x)), frames=0), axes)
-    return x.holding(x.node, tuple(c.axis(x, axis) for axis in axes[x.batched :]))
+    own = axes[1:] if x.batched else axes
+    return x.holding(x.node, tuple(c.axis(x, axis) for axis in own))
 
 
 def concat(c: Call, parts: Sequence[Operand], axis: int) -> Operand:
@@ -133,8 +134,8 @@ def _take(c: Call, x: Value, axis: int, wanted: range) -> Value:
     if axis == 0 and len(x.order) == 3:
         return _pick_channels(c, x, np.array(wanted))
     shape = (*x.node.shape[:axis], len(wanted), *x.node.shape[axis + 1 :])
-    pick = partial(np.take, indices=np.array(wanted), axis=axis + 1)
-    return c.apply(ops.HostOnly("a slice with a step", shape, pick), x)
+    attributes = {"indices": np.array(wanted), "axis": axis}
+    return c.apply(ops.HostOnly("gather", attributes, shape, "a slice with a step"), x)
 
 
 def _pick_channels(c: Call, x: Value, sources: Array) -> Value:
@@ -191,15 +192,15 @@ def pad(c: Call, amounts: Array, mode: Any = "constant", value: float = 0) -> Op
     if not amounts.any():
         return x
     amounts = _by_node_axis(x, amounts)
-    function = partial(np.pad, pad_width=[(0, 0), *amounts], mode=mode, **options)
+    attributes = {"amounts": amounts.tolist(), "mode": mode, "value": floats(value)}
     kinds = {"constant": f"padding with {value:g}", "edge": "edge padding", "wrap": "wrap padding"}
     shape = tuple(np.add(x.node.shape, amounts.sum(axis=1)).tolist())
-    return c.apply(ops.HostOnly(kinds.get(mode, "mirror padding"), shape, function), x)
+    return c.apply(ops.HostOnly("pad", attributes, shape, kinds.get(mode, "mirror padding")), x)
 
 
 def _by_node_axis(x: Value, rows: Array) -> Array:
     """From a row for each of the source's axes, a row for each of the node's."""
-    return np.asarray(rows[x.batched :][np.argsort(x.order)])
+    return np.asarray((rows[1:] if x.batched else rows)[np.argsort(x.order)])
 
 
 def _pad_with_zeros(c: Call, x: Value, amounts: Array) -> Value:

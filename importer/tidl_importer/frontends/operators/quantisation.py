@@ -3,7 +3,7 @@
 import numpy as np
 
 from tidl_importer.frontends.operators.call import Call, Operand, Value
-from tidl_importer.ir import host_functions, ops
+from tidl_importer.ir import ops
 from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_proto.operators import Quantisation
@@ -62,6 +62,6 @@ def _own_range(node: Node) -> tuple[float, float]:
             return op.low, op.high
         case ops.ArgMax():
             return 0, node.input.shape[op.axis] - 1
-        case ops.Softmax() | ops.HostOnly(function=host_functions.sigmoid):
+        case ops.Softmax() | ops.HostOnly(kind="sigmoid"):
             return 0, 1
     return -np.inf, np.inf

@@ -28,10 +28,10 @@ from tidl_proto.params import RecordParams
 from tidl_proto.priors import encode_priors
 from tidl_sim import fixed, parallel
 from tidl_sim.fixed import Tensor
-from tidl_sim.kernels import kernel_for
-from tidl_sim.kernels.base import DeviceOverflowError, Layer
+from tidl_sim.kernels.base import DeviceOverflowError, StoredLayer
 from tidl_sim.kernels.merging import concat_factors, eltwise_factors
 from tidl_sim.kernels.pooling import AVERAGE_ONE
+from tidl_sim.kernels.table import kernel_for
 from tidl_sim.ranges import GivenRanges
 
 # How many Ks are tried for a layer without weights. Each is at most 3% below the plan's.
@@ -114,7 +114,7 @@ class Fitter:
             encodings[node] = self._concat(node, record)
         elif node in self.plan.targets:
             encodings[node] = self._weightless(node, record)
-        kernel = kernel_for(Layer.of(self.result.net, record, self.result.params[index]))
+        kernel = kernel_for(StoredLayer.of(self.result.net, record, self.result.params[index]))
         batches = zip(*(self.tensors[source] for source in node.inputs), strict=True)
         steps = list(parallel.ordered_map(lambda x: kernel.run(list(x), GivenRanges({})), batches))
         for position, written in enumerate(self.lowered.nodes_of(index)):
