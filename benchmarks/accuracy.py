@@ -20,7 +20,7 @@ from tidl_importer import History, Machine, import_model
 from tidl_importer.config.steps import DESCRIPTIONS, Step
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Output
-from tidl_importer.quantise.ties import real_ends
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.samples.listing import list_samples
 from tidl_importer.samples.reading import Reader
 from tidl_importer.verify.scores import best_overlaps

@@ -14,7 +14,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.rewrite import rewrite
 from tidl_importer.passes.canonicalise import detection, rearrange, simplify
 from tidl_importer.passes.fold import affine
-from tidl_importer.quantise.ties import real_ends
+from tidl_importer.quantise.ends import real_ends
 
 logging.disable(logging.WARNING)
 onnxruntime.set_default_logger_severity(3)

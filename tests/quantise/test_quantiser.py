@@ -14,7 +14,7 @@ from tidl_importer.config.steps import Step
 from tidl_importer.ir.graph import Graph
 from tidl_importer.quantise.fit.regression import refitted
 from tidl_importer.quantise.fit.rows import Samples
-from tidl_importer.quantise.gradients import squared_gradients
+from tidl_importer.quantise.observe.gradients import squared_gradients
 from tidl_importer.quantise.plan import planner
 from tidl_importer.quantise.plan.logits import best_window
 from tidl_sim.ranges import FROZEN

@@ -9,6 +9,7 @@ from tidl_importer.config.steps import Step, Steps
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.fit.records import Fitter
 from tidl_importer.quantise.observe.scenes import Content, distinct_content
 from tidl_importer.quantise.observe.sensitivity import Sensitivity, sensitivity
@@ -16,7 +17,6 @@ from tidl_importer.quantise.observe.statistics import FrameReader, Statistics, o
 from tidl_importer.quantise.plan.mixing import choose_mixings, mixed
 from tidl_importer.quantise.plan.planner import Plan, Planner
 from tidl_importer.quantise.result import Quantised
-from tidl_importer.quantise.ties import real_ends
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 from tidl_sim.ssd import softmax

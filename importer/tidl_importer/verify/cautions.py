@@ -1,7 +1,7 @@
 """What an import should tell the user even when it passes."""
 
 from tidl_importer.compiler.draft import Draft
-from tidl_importer.quantise.ties import is_head
+from tidl_importer.quantise.ends import is_head
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.scores import DOUBTFUL_DB, Values

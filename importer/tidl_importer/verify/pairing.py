@@ -12,7 +12,7 @@ from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.weighted import per_channel
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.ties import real_ends
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.samples.reading import Batch
 from tidl_proto.errors import InputError
 from tidl_proto.manifest import Manifest, TensorInfo, damaged_manifest

@@ -10,8 +10,8 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, ancestors
 from tidl_importer.ir.weighted import per_channel
 from tidl_importer.progress import Progress
+from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.observe.statistics import is_rounded
-from tidl_importer.quantise.ties import is_head
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.verify.difference import Difference, Usage

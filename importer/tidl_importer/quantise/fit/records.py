@@ -15,12 +15,12 @@ from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.fit import storing
 from tidl_importer.quantise.fit.weighted import LayerFit, fit_layer
 from tidl_importer.quantise.observe.statistics import FrameReader, Statistics
 from tidl_importer.quantise.plan.planner import Plan, Target
 from tidl_importer.quantise.result import Quantised
-from tidl_importer.quantise.ties import is_head
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import InputError
 from tidl_proto.net import Record

@@ -15,7 +15,7 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
-from tidl_importer.quantise.ties import UNIT_GAIN, Ties
+from tidl_importer.quantise.plan.ties import UNIT_GAIN, Ties
 from tidl_sim.fixed import Array, top
 
 # The p of the norms: near enough to a maximum, and a power of two, so that squaring reaches it.

@@ -10,6 +10,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
 from tidl_importer.quantise.observe.statistics import Observed, is_rectified_addend, is_rounded
 from tidl_importer.quantise.plan import logits
@@ -21,7 +22,7 @@ from tidl_importer.quantise.plan.extents import (
     needs_relu6,
 )
 from tidl_importer.quantise.plan.ranges import Member, Range, least_error_steps
-from tidl_importer.quantise.ties import UNIT_GAIN, Ties, real_ends, tie
+from tidl_importer.quantise.plan.ties import UNIT_GAIN, Ties, tie
 from tidl_sim.fixed import Array
 from tidl_sim.kernels.merging import concat_factors
 

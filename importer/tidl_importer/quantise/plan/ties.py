@@ -13,6 +13,7 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
+from tidl_importer.quantise.ends import is_head, real_ends
 from tidl_sim.fixed import Array
 
 UNIT_GAIN = 0
@@ -47,18 +48,6 @@ class Ties:
     # The first of the nodes that share a node's range; and of those whose Qs are linked to its.
     range_of: dict[Node, Node]
     family_of: dict[Node, Node]
-
-
-def is_head(node: Node) -> bool:
-    return isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection)
-
-
-def real_ends(graph: Graph) -> list[Node]:
-    """The last tensors that hold real values: the outputs, or what a head is given."""
-    nodes = (output.node for output in graph.outputs)
-    return list(
-        dict.fromkeys(x for node in nodes for x in (node.inputs if is_head(node) else [node]))
-    )
 
 
 def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.quantise.ties import is_head
+from tidl_importer.quantise.ends import is_head
 from tidl_sim.fixed import Array
 
 # Rounding seldom lifts a class from below third place to the top.
