@@ -1,5 +1,7 @@
 """Each rewrite keeps the float function, and leaves a graph that fits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -7,11 +9,11 @@ from hypothesis import strategies as st
 
 from support.caffe_net import CaffeNet
 from support.common import pictures, simulated, sqnr
-from support.graphs import conv, dense, kinds, legal, normal, source, then
+from support.graphs import conv, dense, graph_of, kinds, legal, normal, source, then
 from support.onnx_net import OnnxNet
 from tidl_importer import import_model
 from tidl_importer.ir import ops
-from tidl_importer.passes.schedule import Options
+from tidl_importer.passes.schedule import Options, canonicalise, legalise
 from tidl_proto.net import LayerType, Layout
 from tidl_sim.windows import Window
 
@@ -258,3 +260,26 @@ def test_an_inexact_rewrite_is_measured_and_reported(tidl):
     ran = tidl("import", net.config())
     assert "(not exact)" in ran.out
     assert "measured in float" in ran.out
+
+
+def test_canonicalising_first_changes_nothing():
+    steps = [SHIFT, conv(4, 4, PADDED), SHIFT, ops.Clip(0, 6), HALVE, ops.Clip(-1, 2), conv(4, 4)]
+    graph = graph_of(then(source(4, 4, 6), *steps))
+    canonical, _ = canonicalise(graph.map(lambda old, node: replace(node, equals=old)))
+    assert canonical.nodes[-1].equals is graph.nodes[-1]
+    assert len(canonical.nodes) < len(graph.nodes)
+    assert kinds(legalise(canonical)[0]) == kinds(legalise(graph)[0])
+
+
+def test_exact_only_leaves_what_it_would_have_to_approximate():
+    rows = ops.Grid.ALIGN_CORNERS.positions(6, 12)
+    graph = graph_of(then(source(2, 6, 6), ops.Resize(rows, rows)))
+    assert not all(entry.exact for entry in legalise(graph)[1])
+    assert kinds(legalise(graph, Options(exact_only=True))[0]) == "Resize"
+
+
+def test_unlimited_keeps_the_forms_that_cost_records():
+    average = ops.Pool(PADDED, average=True)
+    graph = graph_of(then(source(2, 6, 6), *[average] * 140))
+    assert not all(entry.exact for entry in legalise(graph)[1])
+    assert all(entry.exact for entry in legalise(graph, Options(unlimited=True))[1])

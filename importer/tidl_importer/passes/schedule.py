@@ -1,5 +1,6 @@
 """The order of the rewrites, as named phases, and the two choices made by trying both ways."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,6 +33,14 @@ class Options:
     fold_batch_norm: bool = True
     # None prefers the older one.
     layout: Layout | None = None
+    # Leave a layer as it is, for the host, rather than approximate it.
+    exact_only: bool = False
+    # Assume that there is always room for more records, as when a long net will be cut in two.
+    unlimited: bool = False
+
+    @property
+    def records(self) -> float:
+        return math.inf if self.unlimited else MAX_RECORDS
 
 
 class Phase(NamedTuple):
@@ -149,6 +158,13 @@ _COSTLY = {edges.edge_scale_as_convolution, upsampling.bilinear_resize}
 _CENTRING = {offsets.centre_window, offsets.centre_even_kernel}
 
 
+def canonicalise(
+    graph: Graph, options: Options | None = None, frames: Frames | None = None
+) -> tuple[Graph, list[Rewrite]]:
+    """The same function, tidied and folded, before it is known what the host will compute."""
+    return _run(graph, CANONICAL, options or Options(), frames, set())
+
+
 def legalise(
     graph: Graph, options: Options | None = None, frames: Frames | None = None
 ) -> tuple[Graph, list[Rewrite]]:
@@ -157,7 +173,7 @@ def legalise(
 
     def within_records(without: set[Rule]) -> tuple[Graph, list[Rewrite]]:
         result, log = _run(graph, PHASES, options, frames, without)
-        if _has_room(result) or not any(entry.rule in _COSTLY for entry in log):
+        if _has_room(result, options) or not any(entry.rule in _COSTLY for entry in log):
             return result, log
         return _run(graph, PHASES, options, frames, without | _COSTLY)
 
@@ -172,19 +188,21 @@ def _run(
 ) -> tuple[Graph, list[Rewrite]]:
     if not options.fold_batch_norm:
         without = without | {affine.fold_into_convolution}
+    if options.exact_only:
+        without = without | {rule for phase in phases for rule in phase.rules if not rule.exact}
     log: list[Rewrite] = []
     for phase in phases:
         for change in phase.outputs:
             graph = change(graph)
         rules = [rule for rule in phase.rules if rule not in without]
-        after, done = rewrite(graph, rules, MAX_RECORDS, frames)
-        if not phase.if_room or _has_room(after):
+        after, done = rewrite(graph, rules, options.records, frames)
+        if not phase.if_room or _has_room(after, options):
             graph, log = after, log + done
     return graph, list(dict.fromkeys(log))
 
 
-def _has_room(graph: Graph) -> bool:
-    return Context(graph, MAX_RECORDS).records_left >= 0
+def _has_room(graph: Graph, options: Options) -> bool:
+    return Context(graph, options.records).records_left >= 0
 
 
 def _keeps_centring(graph: Graph, log: list[Rewrite], layout: Layout | None) -> bool:
