@@ -17,6 +17,7 @@ def test_the_wheel_alone_runs_the_demo_and_its_report(folder):
         assert {name.split("/")[0] for name in archive.namelist() if "dist-info" not in name} == {
             "tidl_importer",
             "tidl_proto",
+            "tidl_runtime",
             "tidl_sim",
         }
     script = (

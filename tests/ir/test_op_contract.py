@@ -8,7 +8,7 @@ from tidl_importer.device.records import RECORDS
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.routing import routed_from
-from tidl_sim.windows import Window
+from tidl_runtime.windows import Window
 
 MAP = (4, 6, 8)
 

@@ -15,7 +15,7 @@ from tidl_importer import import_model
 from tidl_importer.ir import ops
 from tidl_importer.passes.schedule import Options, canonicalise, legalise
 from tidl_proto.net import LayerType, Layout
-from tidl_sim.windows import Window
+from tidl_runtime.windows import Window
 
 
 def pairs(low, high):

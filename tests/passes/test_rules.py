@@ -15,8 +15,9 @@ from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.rewrite import Rule, rewrite
 from tidl_importer.passes.schedule import PHASES
 from tidl_proto.priors import PriorHead
-from tidl_sim.ssd import CodeType, Decoder
-from tidl_sim.windows import Window
+from tidl_runtime.boxes import CodeType
+from tidl_runtime.windows import Window
+from tidl_sim.ssd import Decoder
 
 RULES = {
     found.apply.__name__: found

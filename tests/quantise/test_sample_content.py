@@ -21,7 +21,7 @@ from tidl_importer.quantise.observe.widening import Widening
 from tidl_importer.quantise.plan.logits import best_window
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
-from tidl_sim.ssd import softmax
+from tidl_runtime.reductions import softmax_along
 
 MOBILENET = "other/tflite_mobilenet025_128_imagenet"
 
@@ -188,5 +188,5 @@ def test_unsure_samples_leave_room_for_sure_frames(frames):
     random = np.random.default_rng(0)
     low, high = best_window(random.normal(0, 2.5, (frames, 1000)))
     sure = random.normal(0, 4, (200, 1000))
-    change = softmax(sure.clip(low, high), 1) - softmax(sure, 1)
+    change = softmax_along(sure.clip(low, high), 1) - softmax_along(sure, 1)
     assert np.abs(change).sum(axis=1).mean() < 0.05

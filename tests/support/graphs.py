@@ -7,7 +7,7 @@ from tidl_importer.device.limits import violations
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.passes.schedule import legalise
-from tidl_sim.windows import Window
+from tidl_runtime.windows import Window
 
 
 def normal(*shape):

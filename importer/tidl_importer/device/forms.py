@@ -4,7 +4,7 @@ from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_proto.net import MAX_LAYER_INPUTS
-from tidl_sim.windows import Window
+from tidl_runtime.windows import Window
 
 # The widest window that the rewrites can split into the device's.
 MAX_SPLIT_SPAN = 25

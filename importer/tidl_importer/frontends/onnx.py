@@ -11,11 +11,11 @@ from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand
 from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.frontends.operators.onnx_resize import resize
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_proto.onnx import type_name
 from tidl_proto.operators import OperatorModel
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Window, pair
 
 # Real models use 3 to 9; this bounds the memory that a damaged file can ask for.
 _MAX_LRN_SIZE = 4096
@@ -304,7 +304,7 @@ OPERATORS: dict[str, Translator] = {
     "DequantizeLinear": onnx_quantisers.dequantise,
     "Div": arithmetic.folding("quotient"),
     "Dropout": _dropout,
-    "Equal": arithmetic.folding("comparison"),
+    "Equal": arithmetic.folding("equal"),
     "Exp": arithmetic.unary("exp"),
     "Expand": _expand,
     "Flatten": _flatten,

@@ -16,9 +16,9 @@ from tidl_importer.frontends.operators.call import (
 )
 from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_proto.operators import NUMBER_TYPES, OperatorModel, Quantisation
 from tidl_proto.tensorflow import type_name
+from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
 # Attributes that repeat the types of an operator's inputs.

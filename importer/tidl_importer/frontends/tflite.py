@@ -1,7 +1,6 @@
 """The TFLite front end, with MediaPipe's custom operators."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -16,8 +15,8 @@ from tidl_importer.frontends.operators.call import (
 )
 from tidl_importer.frontends.operators.driver import Dialect, Translator
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
-from tidl_sim.windows import Window, pair
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Window, pair
 
 _SAME, _VALID = 0, 1
 # Custom operators store the C API's enum, not the schema's.
@@ -139,7 +138,7 @@ def _max_pool_with_argmax(c: Call) -> list[Value]:
     pooled = nhwc.pool(c, *_custom_window(c), average=False)
     assert isinstance(pooled.node.op, ops.Pool)
     what = "the positions of max pooling's winners"
-    op = ops.HostOnly("window argmax", asdict(pooled.node.op.window), pooled.node.shape, what)
+    op = ops.HostOnly("window argmax", {"window": pooled.node.op.window}, pooled.node.shape, what)
     return [pooled, layers.on_map(c, op, c.value(), CHANNELS_LAST)]
 
 
@@ -149,7 +148,7 @@ def _max_unpool(c: Call) -> Value:
     if values.shape != places.shape:
         raise c.refuse("has values and positions of different shapes")
     size = pair(np.multiply(values.shape[1:], window.stride))
-    attributes = {"size": size, **asdict(window.same(size) if same else window)}
+    attributes = {"size": size, "window": window.same(size) if same else window}
     op = ops.HostOnly("max unpooling", attributes, (values.channels, *size))
     return c.value().holding(c.add(op, values, places), CHANNELS_LAST)
 

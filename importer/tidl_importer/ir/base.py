@@ -1,11 +1,15 @@
 """What every op is."""
 
 from abc import ABC, abstractmethod
+from dataclasses import asdict
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tidl_runtime.layers import activate
+from tidl_runtime.operations import operation
+from tidl_runtime.windows import Window
 from tidl_sim.fixed import Array
 
 # Shapes leave out the batch axis, and arrays have it first. Axis 0 of a shape is the channels.
@@ -19,12 +23,43 @@ class ShapeError(Exception):
     """An op's parameters do not fit its inputs."""
 
 
+class HostOp(NamedTuple):
+    """One of tidl_runtime's operations, as data. Attributes are JSON values or numpy arrays."""
+
+    kind: str
+    attributes: dict[str, Any]
+
+    @classmethod
+    def of(cls, kind: str, **attributes: object) -> "HostOp":
+        return cls(kind, {name: _as_data(value) for name, value in attributes.items()})
+
+    def run(self, *inputs: Array) -> Array:
+        return operation(self.kind, self.attributes)(*inputs)
+
+
+def _as_data(value: object) -> object:
+    match value:
+        case Window():
+            return {name: _as_data(sizes) for name, sizes in asdict(value).items()}
+        case tuple() | list():
+            return [_as_data(item) for item in value]
+        case Enum():
+            return value.value
+        case np.generic():
+            return value.item()
+    return value
+
+
 class Op(ABC):
     @abstractmethod
     def shape(self, *inputs: Shape) -> Shape: ...
 
     @abstractmethod
-    def run(self, *inputs: Array) -> Array: ...
+    def on_host(self) -> HostOp:
+        """The operation that computes this op's values."""
+
+    def run(self, *inputs: Array) -> Array:
+        return self.on_host().run(*inputs)
 
     @abstractmethod
     def can_be_negative(self, *inputs: bool) -> bool:
@@ -69,10 +104,7 @@ class Activation(Enum):
 
     def apply(self, x: Array) -> Array:
         """Overwrites `x`."""
-        if self is Activation.NONE:
-            return x
-        highest = 6 if self is Activation.RELU6 else np.inf
-        return x.clip(np.float32(0), np.float32(highest), out=x)
+        return activate(x, self.value)
 
     def passing(self, gradient: Array, result: Array) -> Array:
         """The gradient before the activation: zero wherever the result is held at a limit."""
@@ -106,8 +138,3 @@ def as_map(shape: Shape) -> tuple[int, int, int]:
 
 def describe(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "a single value"
-
-
-def floats(values: object) -> Array:
-    with np.errstate(over="ignore"):
-        return np.asarray(values, np.float32)

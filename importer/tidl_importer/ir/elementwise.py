@@ -6,21 +6,24 @@ from functools import reduce
 
 import numpy as np
 
-from tidl_importer.ir.base import Activation, Feed, Op, Rescaled, Shape, ShapeError, describe
+from tidl_importer.ir.base import (
+    Activation,
+    Feed,
+    HostOp,
+    Op,
+    Rescaled,
+    Shape,
+    ShapeError,
+    describe,
+)
+from tidl_runtime.pointwise import combine
 from tidl_sim.fixed import Array
 
 
 class Combine(Enum):
     SUM = "sum"
-    MAX = "max"
+    MAX = "maximum"
     PRODUCT = "product"
-
-
-_FUNCTIONS: dict[Combine, np.ufunc] = {
-    Combine.SUM: np.add,
-    Combine.MAX: np.maximum,
-    Combine.PRODUCT: np.multiply,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +43,15 @@ class Eltwise(Rescaled):
         return inputs[0]
 
     def linear(self, *inputs: Array) -> Array:
-        if self.coefficients:
-            inputs = tuple(x * c for x, c in zip(inputs, self.coefficients, strict=True))
-        return np.asarray(reduce(_FUNCTIONS[self.combine], inputs))
+        return combine(inputs, self.combine.value, self.coefficients)
+
+    def on_host(self) -> HostOp:
+        return HostOp.of(
+            "eltwise",
+            function=self.combine,
+            coefficients=self.coefficients,
+            activation=self.activation,
+        )
 
     def can_be_negative(self, *inputs: bool) -> bool:
         subtracts = min(self.coefficients, default=0) < 0
@@ -79,9 +88,9 @@ class Clip(Op):
             raise ShapeError(f"clips to the empty range {self.low} to {self.high}")
         return inputs[0]
 
-    def run(self, *inputs: Array) -> Array:
-        x = inputs[0].clip(np.float32(self.low), np.float32(self.high))
-        return np.rint(x / np.float32(self.step)) * np.float32(self.step) if self.rounds else x
+    def on_host(self) -> HostOp:
+        low, high = (limit if np.isfinite(limit) else None for limit in (self.low, self.high))
+        return HostOp.of("clip", low=low, high=high, step=self.step if self.rounds else 0.0)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return self.low < 0

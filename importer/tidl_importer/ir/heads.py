@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from tidl_importer.ir.base import Op, Shape, ShapeError, floats
-from tidl_sim.fixed import Array
-from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
+from tidl_importer.ir.base import HostOp, Op, Shape, ShapeError
+from tidl_runtime.boxes import DETECTION_FLOATS
+from tidl_sim.ssd import Decoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +15,8 @@ class Softmax(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
 
-    def run(self, *inputs: Array) -> Array:
-        return softmax(inputs[0], self.axis + 1)
+    def on_host(self) -> HostOp:
+        return HostOp.of("softmax", axis=self.axis)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return False
@@ -30,8 +30,8 @@ class ArgMax(Op):
         (source,) = inputs
         return (*source[: self.axis], 1, *source[self.axis + 1 :])
 
-    def run(self, *inputs: Array) -> Array:
-        return floats(inputs[0].argmax(axis=self.axis + 1, keepdims=True))
+    def on_host(self) -> HostOp:
+        return HostOp.of("argmax", axis=self.axis)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return False
@@ -51,11 +51,8 @@ class Detection(Op):
             raise ShapeError(f"has {priors} priors and {classes} classes, and inputs of {found}")
         return (self.decoder.keep_top_k, DETECTION_FLOATS)
 
-    def run(self, *inputs: Array) -> Array:
-        if self.planar:
-            return self.decoder.detect_planar(*inputs)
-        offsets, scores = (x.reshape(len(x), self.decoder.prior_count, -1) for x in inputs)
-        return self.decoder.detect(offsets, scores)
+    def on_host(self) -> HostOp:
+        return HostOp.of("detection", planar=self.planar, **self.decoder.attributes)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return True

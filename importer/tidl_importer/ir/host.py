@@ -6,15 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from tidl_importer.ir.base import Op, Shape, floats
-from tidl_importer.ir.host_functions import FUNCTIONS
+from tidl_importer.ir.base import HostOp, Op, Shape
 from tidl_proto.errors import InputError
-from tidl_sim.fixed import Array
+from tidl_runtime.pointwise import TESTS
+
+# Any other kind is taken to give both signs, which is always safe.
+_NEVER_NEGATIVE = (
+    "sigmoid",
+    "softplus",
+    "exp",
+    "square root",
+    "window argmax",
+    "map argmax",
+    *TESTS,
+)
+_KEEP_SIGN = (
+    "sum",
+    "product",
+    "gather",
+    "tile",
+    "reduce",
+    "max unpooling",
+    "scatter",
+    "L2 normalisation",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class HostOnly(Op):
-    """One of the host's functions, by name. Attributes are JSON values or numpy arrays."""
+    """One of tidl_runtime's operations. Attributes are JSON values or numpy arrays."""
 
     kind: str
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -26,11 +46,13 @@ class HostOnly(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return np.broadcast_shapes(*inputs) if self.dims is None else self.dims
 
-    def run(self, *inputs: Array) -> Array:
-        return floats(FUNCTIONS[self.kind](*inputs, **self.attributes))
+    def on_host(self) -> HostOp:
+        return HostOp.of(self.kind, **self.attributes)
 
     def can_be_negative(self, *inputs: bool) -> bool:
-        return True
+        if self.kind in _KEEP_SIGN or (self.kind == "pad" and self.attributes["value"] >= 0):
+            return any(inputs)
+        return self.kind not in _NEVER_NEGATIVE
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +70,7 @@ class Unread(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return (1,) if self.dims is None else self.dims
 
-    def run(self, *inputs: Array) -> Array:
+    def on_host(self) -> HostOp:
         raise NotImplementedError(self.what)
 
     def can_be_negative(self, *inputs: bool) -> bool:

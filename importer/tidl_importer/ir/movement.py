@@ -5,9 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidl_importer.ir.base import Feed, InnerOp, KeepsSign, Op, Shape, ShapeError, as_map, describe
+from tidl_importer.ir.base import (
+    Feed,
+    HostOp,
+    InnerOp,
+    KeepsSign,
+    Op,
+    Shape,
+    ShapeError,
+    as_map,
+    describe,
+)
+from tidl_runtime.windows import Pair, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair, channels_first, channels_last, padded, pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +30,9 @@ class Input(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return self.dims
 
-    def run(self, *inputs: Array) -> Array:
+    def on_host(self) -> HostOp:
         """Planes that the device needs beyond those given are zeros."""
-        (x,) = inputs
-        missing = self.dims[0] - x.shape[1]
-        return np.pad(x, ((0, 0), (0, missing), (0, 0), (0, 0))) if missing else x
+        return HostOp.of("add planes", channels=self.dims[0])
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return self.signed
@@ -39,8 +47,8 @@ class Reshape(KeepsSign, InnerOp):
             raise ShapeError(f"cannot make {describe(self.dims)} of {describe(*inputs)}")
         return self.dims
 
-    def run(self, *inputs: Array) -> Array:
-        return inputs[0].reshape(-1, *self.dims)
+    def on_host(self) -> HostOp:
+        return HostOp.of("reshape", dims=self.dims)
 
     def routing(self, feed: Feed) -> Array:
         return np.arange(self.dims[0]) // (self.dims[0] // feed.channels)
@@ -63,8 +71,8 @@ class Transpose(KeepsSign):
             raise ShapeError(f"has an axis order that does not fit its {describe(source)} input")
         return tuple(source[axis] for axis in self.order)
 
-    def run(self, *inputs: Array) -> Array:
-        return inputs[0].transpose(0, *(axis + 1 for axis in self.order))
+    def on_host(self) -> HostOp:
+        return HostOp.of("transpose", order=self.order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +86,8 @@ class Concat(KeepsSign, InnerOp):
             raise ShapeError(f"cannot join {', '.join(map(describe, inputs))}")
         return (*inputs[0][:axis], sum(shape[axis] for shape in inputs), *inputs[0][axis + 1 :])
 
-    def run(self, *inputs: Array) -> Array:
-        return np.concatenate(inputs, axis=self.axis + 1)
+    def on_host(self) -> HostOp:
+        return HostOp.of("concat", axis=self.axis)
 
     def routing(self, feed: Feed) -> Array:
         return np.arange(feed.output_channels)
@@ -101,8 +109,8 @@ class Slice(KeepsSign, InnerOp):
             raise ShapeError(f"takes {self.start} to {self.stop} of {source[self.axis]} values")
         return (*source[: self.axis], self.stop - self.start, *source[self.axis + 1 :])
 
-    def run(self, *inputs: Array) -> Array:
-        return np.split(inputs[0], [self.start, self.stop], axis=self.axis + 1)[1]
+    def on_host(self) -> HostOp:
+        return HostOp.of("slice", start=self.start, stop=self.stop, axis=self.axis)
 
     def routing(self, feed: Feed) -> Array:
         return np.arange(feed.output_channels) + self.start
@@ -127,7 +135,5 @@ class Pad(KeepsSign):
             raise ShapeError(f"crops away all of its {describe(*inputs)} input")
         return (channels, *pair(np.add(size, self.before) + self.after))
 
-    def run(self, *inputs: Array) -> Array:
-        (x,) = inputs
-        size = pair(self.shape(x.shape[1:])[1:])
-        return channels_first(padded(channels_last(x), self.before, size, x.dtype))
+    def on_host(self) -> HostOp:
+        return HostOp.of("pad map", before=self.before, after=self.after)

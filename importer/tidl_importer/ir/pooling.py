@@ -7,6 +7,7 @@ import numpy as np
 
 from tidl_importer.ir.base import (
     Feed,
+    HostOp,
     InnerOp,
     KeepsSign,
     Rescaled,
@@ -14,19 +15,18 @@ from tidl_importer.ir.base import (
     ShapeError,
     as_map,
     describe,
-    floats,
 )
-from tidl_sim.fixed import Array
-from tidl_sim.windows import (
+from tidl_runtime.arrays import floats
+from tidl_runtime.pooling import divisors
+from tidl_runtime.windows import (
     Pair,
     Window,
     channels_first,
     channels_last,
-    max_pool,
     padded,
     pair,
-    sum_pool,
 )
+from tidl_sim.fixed import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +51,10 @@ class Pool(KeepsSign, InnerOp):
 
     def divisors(self, size: Shape) -> list[Array]:
         """The divisor's factor for each output row, and for each output column."""
-        window, factors = self.window, []
-        for axis, count in enumerate(window.output(size)):
-            start = np.arange(count) * window.stride[axis] - window.before[axis]
-            end = np.minimum(start + window.kernel[axis], size[axis] + self.counted[1][axis])
-            factors.append(end - np.maximum(start, -self.counted[0][axis]))
-        return factors
+        return divisors(self.window, self.counted, size)
 
-    def run(self, *inputs: Array) -> Array:
-        (x,) = inputs
-        if not self.average:
-            return max_pool(x, self.window)
-        rows, columns = self.divisors(x.shape[2:])
-        return np.asarray(sum_pool(x, self.window, np.float32) / floats(np.outer(rows, columns)))
+    def on_host(self) -> HostOp:
+        return HostOp.of("pool", window=self.window, average=self.average, counted=self.counted)
 
     def routing(self, feed: Feed) -> Array | None:
         return None if self.average else np.arange(feed.channels)
@@ -92,8 +83,10 @@ class GlobalPool(KeepsSign, Rescaled):
         return (channels,) if self.flat else (channels, 1, 1)
 
     def linear(self, *inputs: Array) -> Array:
-        reduce = np.mean if self.average else np.max
-        return np.asarray(reduce(inputs[0], axis=(2, 3), keepdims=not self.flat))
+        return self.on_host().run(*inputs)
+
+    def on_host(self) -> HostOp:
+        return HostOp.of("global pool", average=self.average, flat=self.flat)
 
     def routing(self, feed: Feed) -> Array | None:
         return None if self.average else np.arange(feed.channels)
@@ -114,8 +107,9 @@ class EdgeScale(KeepsSign):
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
 
-    def run(self, *inputs: Array) -> Array:
-        return np.asarray(inputs[0] * floats(np.outer(self.rows, self.columns)))
+    def on_host(self) -> HostOp:
+        factors = floats(np.outer(self.rows, self.columns))
+        return HostOp.of("with array", function="product", constant=factors)
 
 
 class Grid(Enum):
@@ -144,12 +138,5 @@ class Resize(KeepsSign):
     def shape(self, *inputs: Shape) -> Shape:
         return (as_map(*inputs)[0], len(self.rows), len(self.columns))
 
-    def run(self, *inputs: Array) -> Array:
-        (x,) = inputs
-        for axis, positions in ((2, self.rows), (3, self.columns)):
-            last = x.shape[axis] - 1
-            inside = positions.clip(0, last)
-            low = np.floor(inside).astype(int)
-            share = floats(inside - low).reshape(-1, *[1] * (3 - axis))
-            x = x.take(low, axis) * (1 - share) + x.take(np.minimum(low + 1, last), axis) * share
-        return x
+    def on_host(self) -> HostOp:
+        return HostOp.of("resize", rows=self.rows, columns=self.columns)

@@ -9,23 +9,19 @@ import numpy as np
 from tidl_importer.ir.base import (
     Activation,
     Feed,
+    HostOp,
     Rescaled,
     Shape,
     ShapeError,
     as_map,
     describe,
-    floats,
 )
 from tidl_importer.ir.pooling import Pool
-from tidl_sim.convolution import Convolver, Deconvolver
+from tidl_runtime import layers
+from tidl_runtime.arrays import floats
+from tidl_runtime.convolution import Convolver, Deconvolver
+from tidl_runtime.windows import Pair, Window, pair, per_channel
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair, Window, along_rows, pair
-
-
-def per_channel(values: Array, like: Array) -> Array:
-    if like.ndim == 4:
-        return along_rows(values, like)
-    return values.reshape(-1, *[1] * (like.ndim - 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +109,15 @@ class Weighted(Rescaled):
                 f" {self.groups} group(s), and its input has {channels}"
             )
 
-    def _add_bias(self, x: Array) -> Array:
-        if self.bias is not None:
-            x += per_channel(self.bias, x)
-        return x
+    def _filtering(self, kind: str, **more: object) -> HostOp:
+        return HostOp.of(
+            kind,
+            weights=self.weights,
+            bias=self.bias,
+            groups=self.groups,
+            activation=self.activation,
+            **more,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,11 +166,16 @@ class Conv(Weighted):
         return Convolver(self.weights, self.groups, self.window)
 
     def linear(self, *inputs: Array) -> Array:
-        return self._add_bias(self._convolve(*inputs))
+        return layers.add_bias(self._convolve(*inputs), self.bias)
 
     def finish(self, x: Array) -> Array:
         x = self.activation.apply(x)
         return self.pool.run(x) if self.pool else x
+
+    def on_host(self) -> HostOp:
+        pooling = self.pool.on_host().attributes if self.pool else {}
+        fused = {f"pool_{name}": value for name, value in pooling.items()}
+        return self._filtering("convolution", window=self.window, **fused)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return self.activation is Activation.NONE and (inputs[0] or self.subtracts)
@@ -197,15 +203,16 @@ class Deconv(Weighted):
     def shape(self, *inputs: Shape) -> Shape:
         channels, *size = as_map(*inputs)
         self._check_channels(channels)
-        output = np.subtract(self.window.reach(tuple(size)), self.window.before) - self.window.after
-        if output.min() < 1:
+        output = self.window.transposed_output(tuple(size))
+        if min(output) < 1:
             raise ShapeError("has padding that leaves no output")
-        return (self.outputs, *pair(output))
+        return (self.outputs, *output)
 
     def linear(self, *inputs: Array) -> Array:
-        (x,) = inputs
-        size, output = pair(x.shape[2:]), pair(self.shape(x.shape[1:])[1:])
-        return self._add_bias(Deconvolver(self.weights, self.groups, self.window, size, output)(x))
+        return replace(self, activation=Activation.NONE).on_host().run(*inputs)
+
+    def on_host(self) -> HostOp:
+        return self._filtering("deconvolution", window=self.window)
 
     def can_be_negative(self, *inputs: bool) -> bool:
         return self.activation is Activation.NONE and (inputs[0] or self.subtracts)
@@ -239,7 +246,10 @@ class Dense(Weighted):
         return (self.outputs,)
 
     def linear(self, *inputs: Array) -> Array:
-        return self._add_bias(inputs[0] @ self.matrix.T)
+        return layers.dense(*inputs, matrix=self.matrix, bias=self.bias, activation="none")
+
+    def on_host(self) -> HostOp:
+        return HostOp.of("dense", matrix=self.matrix, bias=self.bias, activation=self.activation)
 
     def routing(self, feed: Feed) -> None:
         return None
@@ -306,14 +316,19 @@ class Affine(Weighted):
         (x,) = inputs
         if self.only_activates:
             return x.copy(order="K")
-        return self._add_bias(x * per_channel(self.scale, x))
+        return layers.affine(x, scale=self.scale, shift=self.bias, activation="none")
 
     def finish(self, x: Array) -> Array:
-        if self.slopes is not None:
-            negative = np.minimum(x, 0)
-            x -= negative
-            x += negative * per_channel(self.slopes, x)
-        return self.activation.apply(x)
+        return layers.activate(x, self.activation.value, self.slopes)
+
+    def on_host(self) -> HostOp:
+        return HostOp.of(
+            "affine",
+            scale=self.scale,
+            shift=self.bias,
+            activation=self.activation,
+            slopes=self.slopes,
+        )
 
     def routing(self, feed: Feed) -> Array | None:
         shrinks = self.slopes is not None and np.abs(self.slopes).max() <= 1

@@ -6,8 +6,8 @@ from pathlib import Path
 from tidl_importer.ir.base import describe
 from tidl_importer.present.sections import Result, Section, listed
 from tidl_proto.net import Descriptor
+from tidl_runtime.boxes import DETECTION_FLOATS
 from tidl_sim.ranges import History
-from tidl_sim.ssd import DETECTION_FLOATS
 
 # Enough to see a pattern, and few enough for one screen.
 _FRAMES_SHOWN = 20

@@ -17,9 +17,9 @@ from tidl_importer.quantise.observe.statistics import FrameReader, Statistics, o
 from tidl_importer.quantise.plan.mixing import choose_mixings, mixed
 from tidl_importer.quantise.plan.planner import Plan, Planner
 from tidl_importer.quantise.result import Quantised
+from tidl_runtime.reductions import softmax_along
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
-from tidl_sim.ssd import softmax
 
 # The other steps are tried layer by layer, as each is fitted.
 _TRIED_ON_THE_WHOLE_NET = (Step.EQUALISE, Step.OFFSETS, Step.RANGES, Step.LOGITS)
@@ -151,5 +151,5 @@ def _differs(first: Plan, second: Plan) -> bool:
 def _frame_errors(values: Array, truth: Array, are_logits: bool) -> Array:
     values, truth = (x.reshape(len(x), -1).astype(np.float64) for x in (values, truth))
     if are_logits:
-        values, truth = (np.sqrt(softmax(x, 1)) for x in (values, truth))
+        values, truth = (np.sqrt(softmax_along(x, 1)) for x in (values, truth))
     return np.asarray(np.square(values - truth).mean(axis=1) / (np.square(truth).mean() + 1e-30))

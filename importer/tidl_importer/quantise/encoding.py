@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tidl_importer.ir.base import Shape, floats
-from tidl_importer.ir.weighted import per_channel
+from tidl_importer.ir.base import Shape
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import per_channel
 from tidl_sim.fixed import Array, Tensor
 
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tidl_importer.ir.base import floats
 from tidl_importer.samples.geometry import Geometry
+from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
 # The one mean that puts every pixel, 0..255, inside -128..127.

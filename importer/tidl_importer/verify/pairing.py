@@ -8,15 +8,15 @@ import numpy as np
 
 from tidl_importer.compiler.draft import Draft
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.weighted import per_channel
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.samples.reading import Batch
 from tidl_proto.errors import InputError
 from tidl_proto.manifest import Manifest, TensorInfo, damaged_manifest
 from tidl_proto.net import Descriptor, Net
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import per_channel
 from tidl_sim.fixed import Array, Tensor
 from tidl_sim.machine import Machine
 

@@ -11,8 +11,8 @@ from tidl_importer.ir.graph import Node, Output
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.parts import FEW_PARTS, Parts
 from tidl_proto.errors import some_of
+from tidl_runtime.boxes import overlap
 from tidl_sim.fixed import Array
-from tidl_sim.ssd import overlap
 
 # Below the first, the error is a third of the signal; below the second, a tenth.
 FAILING_DB = 10.0

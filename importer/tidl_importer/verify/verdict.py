@@ -8,7 +8,6 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, ancestors
-from tidl_importer.ir.weighted import per_channel
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.observe.statistics import is_rounded
@@ -18,6 +17,7 @@ from tidl_importer.verify.difference import Difference, Usage
 from tidl_importer.verify.pairing import Link, Pairing
 from tidl_importer.verify.scores import FAILING_DB, Failure, Score, score_for
 from tidl_importer.verify.trials import Trial, choose_trials, trial_batches
+from tidl_runtime.windows import per_channel
 from tidl_sim.fixed import Array, Tensor
 from tidl_sim.machine import Run
 

@@ -9,11 +9,11 @@ import numpy as np
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Net, Record
 from tidl_proto.params import RecordParams
+from tidl_runtime.windows import new_maps
 from tidl_sim import fixed
 from tidl_sim.fixed import Array, Integers, Tensor
 from tidl_sim.parallel import batch_size
 from tidl_sim.ranges import Ranges
-from tidl_sim.windows import new_maps
 
 
 class DeviceOverflowError(Exception):

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from tidl_proto import record_parameters as rp
 from tidl_proto.priors import decode_priors
+from tidl_runtime.boxes import DETECTION_FLOATS, detect
+from tidl_runtime.reductions import softmax_along
 from tidl_sim.fixed import Tensor
 from tidl_sim.kernels.base import Kernel, LayerResult, StoredLayer
 from tidl_sim.ranges import Ranges
-from tidl_sim.ssd import DETECTION_FLOATS, Decoder, softmax
+from tidl_sim.ssd import Decoder
 
 PROBABILITY_Q = 255 * 255
 COUNT_Q = 255
@@ -18,7 +20,7 @@ class SoftMaxKernel(Kernel):
     def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         (x,) = inputs
         logits = x.data.reshape(len(x.q), -1) * (255 / x.q)[:, None]
-        data = (255 * softmax(logits, axis=1)).astype(np.uint8)
+        data = (255 * softmax_along(logits, axis=1)).astype(np.uint8)
         q = np.full_like(x.q, PROBABILITY_Q)
         return LayerResult([Tensor(data.reshape(-1, *self.output.shape), q)])
 
@@ -63,6 +65,6 @@ class DetectionOutputKernel(Kernel):
 
     def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         offsets, logits = inputs
-        rows = self.decoder.detect_planar(offsets.real(), logits.real())
+        rows = detect(offsets.real(), logits.real(), planar=True, **self.decoder.attributes)
         data = rows.astype("<f4").view(np.int8).reshape(-1, *self.output.shape)
         return LayerResult([Boxes(data, np.full_like(logits.q, COUNT_Q))])

@@ -3,10 +3,10 @@
 import numpy as np
 
 from tidl_proto import record_parameters as rp
+from tidl_runtime.windows import new_maps
 from tidl_sim import fixed
 from tidl_sim.fixed import Array, Integers, Tensor
 from tidl_sim.kernels.base import Accumulator, DeviceOverflowError, Rescaling
-from tidl_sim.windows import new_maps
 
 
 def concat_factors(qs: Integers) -> tuple[Integers, Integers]:

@@ -4,10 +4,10 @@ import numpy as np
 
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Record
+from tidl_runtime.windows import Window, max_pool, sum_pool
 from tidl_sim.fixed import Tensor
 from tidl_sim.kernels.base import Accumulator, Kernel, LayerResult, Rescaling
 from tidl_sim.ranges import Ranges
-from tidl_sim.windows import Window, max_pool, sum_pool
 
 AVERAGE_ONE = 4096
 

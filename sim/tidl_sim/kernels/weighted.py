@@ -6,11 +6,11 @@ import numpy as np
 
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import LayerType
+from tidl_runtime.convolution import Convolver, Deconvolver
+from tidl_runtime.windows import Window, along_rows, max_pool, new_maps, sum_pool
 from tidl_sim import fixed
-from tidl_sim.convolution import Convolver, Deconvolver
 from tidl_sim.fixed import Array, Integers, Tensor
 from tidl_sim.kernels.base import Accumulator, DeviceOverflowError, Rescaling, StoredLayer
-from tidl_sim.windows import Window, along_rows, max_pool, new_maps, sum_pool
 
 FUSED_POOL = Window((2, 2), (2, 2))
 

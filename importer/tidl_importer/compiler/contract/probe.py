@@ -12,8 +12,8 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
+from tidl_runtime.reductions import softmax_along
 from tidl_sim.fixed import Array
-from tidl_sim.ssd import softmax
 
 # Deeper layers forget how the input was prepared.
 _BATCH_NORMS = 6
@@ -89,7 +89,9 @@ class Probe:
                     moments[node].append(_moments(values))
                 if node is self.scores:
                     flat = values.reshape(len(values), -1)
-                    scores.append(flat if isinstance(node.op, ops.Softmax) else softmax(flat, 1))
+                    scores.append(
+                        flat if isinstance(node.op, ops.Softmax) else softmax_along(flat, 1)
+                    )
         misfits = [_misfit(np.concatenate(moments[node]), *own) for node, own in self.batch_norms]
         return Response(
             frames,

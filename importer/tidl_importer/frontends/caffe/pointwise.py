@@ -5,8 +5,9 @@ import numpy as np
 from tidl_importer.frontends.caffe.context import Context
 from tidl_importer.frontends.model import make_node
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import as_map, floats
+from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Node
+from tidl_runtime.arrays import floats
 
 
 def inner_product(c: Context) -> Node:
@@ -55,7 +56,8 @@ def power(c: Context) -> Node:
 
 def _with_constant(c: Context, x: Node, function: str, constant: object, what: str) -> Node:
     attributes = {"function": function, "constant": floats(constant)}
-    return c.add(ops.HostOnly("with constant", attributes, what=what), x)
+    kind = "with array" if floats(constant).ndim else "with constant"
+    return c.add(ops.HostOnly(kind, attributes, what=what), x)
 
 
 def scale_or_bias(c: Context) -> Node:
@@ -137,9 +139,10 @@ def local_response_norm(c: Context) -> Node:
 def normalize(c: Context) -> Node:
     p = c.parameters("norm_param")
     (scale,) = c.blobs((1 if p.flag("channel_shared", True) else c.x.channels,))
-    epsilon, across_space = p.number("eps", 1e-10), p.flag("across_spatial", True)
-    attributes = {"scale": scale, "epsilon": epsilon, "across_space": across_space}
-    return c.add(ops.HostOnly("L2 normalisation", attributes, as_map(c.x.shape)))
+    axes = [0, 1, 2] if p.flag("across_spatial", True) else [0]
+    attributes = {"axes": axes, "epsilon": p.number("eps", 1e-10)}
+    unit = c.add(ops.HostOnly("L2 normalisation", attributes, as_map(c.x.shape)))
+    return c.add(ops.Affine.of(unit.channels, scale), unit)
 
 
 def unary(c: Context) -> Node:

@@ -11,7 +11,8 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Node, Source
 from tidl_proto.priors import PriorHead
-from tidl_sim.ssd import CodeType, Decoder, prior_boxes
+from tidl_runtime.boxes import CodeType
+from tidl_sim.ssd import Decoder, prior_boxes
 
 
 def prior_box(c: Context) -> Priors:

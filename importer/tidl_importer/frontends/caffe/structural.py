@@ -10,7 +10,7 @@ from tidl_importer.frontends.model import make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Node
-from tidl_sim.windows import pair
+from tidl_runtime.windows import pair
 
 
 def split(c: Context) -> list[Node]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from tidl_importer.frontends.caffe.context import Context
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import as_map, floats
+from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Node
 from tidl_proto.errors import InputError
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_proto.prototxt import Message
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Pair, Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair, Window, pair
 
 
 def _sizes(c: Context, p: Message, name: str, prefix: str, default: int | None) -> Pair:

@@ -11,9 +11,9 @@ from tidl_importer.frontends.operators.call import ACROSS_BATCH, Call, Operand, 
 from tidl_importer.frontends.operators.movement import reshape
 from tidl_importer.frontends.operators.quantisation import value_range
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
-from tidl_importer.ir.host_functions import BINARY
 from tidl_proto.operators import NUMBER_TYPES
+from tidl_runtime.arrays import floats
+from tidl_runtime.pointwise import BINARY
 from tidl_sim.fixed import Array
 
 # Integers that a model's sums and products are not expected to overflow.
@@ -27,7 +27,7 @@ def folding(name: str) -> Callable[[Call], Operand]:
 
 def _fold(c: Call, name: str) -> Operand:
     operands, dtype = c.operands(), c.type_of(0)
-    if name == "comparison":
+    if name == "equal":
         c.result_type = "bool"
     elif is_whole(dtype) and name not in ("maximum", "minimum"):
         computed = any(isinstance(x, Value) for x in operands)
@@ -68,7 +68,8 @@ def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
         op = ops.Clip(limit, np.inf) if name == "maximum" else ops.Clip(-np.inf, limit)
     what = f"a {name} with a constant" + ("" if per_channel else " that varies across the map")
     attributes = {"function": name, "constant": aligned, "constant_first": not first}
-    return c.apply(op or ops.HostOnly("with constant", attributes, what=what), x)
+    kind = "with constant" if per_channel else "with array"
+    return c.apply(op or ops.HostOnly(kind, attributes, what=what), x)
 
 
 def align(c: Call, x: Value, constant: Array) -> Array:
@@ -157,9 +158,9 @@ def cast(c: Call, dtype: str) -> Operand:
     if not is_whole(dtype) or x.dtype in (dtype, "bool"):
         return x
     if dtype == "bool":
-        return function_of(c, "a test for zero", x)
+        return binary(c, "unequal", x, floats(0))
     if not is_whole(x.dtype):
-        return function_of(c, "rounding to whole numbers", x)
+        return function_of(c, "rounding toward zero", x)
     least, most = value_range(x.node)
     fits = np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max
     if not (fits or dtype in _WIDE_INTEGERS or np.can_cast(x.dtype, dtype)):

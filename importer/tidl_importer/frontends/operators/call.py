@@ -10,13 +10,14 @@ import numpy as np
 
 from tidl_importer.frontends.model import RefusalError, make_node
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import describe, floats
+from tidl_importer.ir.base import describe
 from tidl_importer.ir.graph import Node, Source
 from tidl_proto.errors import excerpt
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_proto.operators import NUMBER_TYPES, Quantisation
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair
 
 Order = tuple[int, ...]
 CHANNELS_FIRST: Order = (0, 1, 2)

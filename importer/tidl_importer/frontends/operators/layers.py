@@ -15,12 +15,13 @@ from tidl_importer.frontends.operators.call import (
 )
 from tidl_importer.frontends.operators.movement import drop_axes, reshape
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import describe, floats
+from tidl_importer.ir.base import describe
 from tidl_importer.ir.graph import Node
-from tidl_importer.ir.host_functions import REDUCTIONS
 from tidl_proto.errors import InputError
+from tidl_runtime.arrays import floats
+from tidl_runtime.reductions import REDUCTIONS
+from tidl_runtime.windows import Pair, Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Pair, Window, pair
 
 # Far beyond any real layer; it keeps the arithmetic on a damaged file's sizes in range.
 _MAX_WINDOW = 1 << 20

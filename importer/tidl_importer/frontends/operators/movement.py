@@ -16,10 +16,10 @@ from tidl_importer.frontends.operators.call import (
     Value,
 )
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import pair
 
 
 def shape_of(c: Call) -> Array:

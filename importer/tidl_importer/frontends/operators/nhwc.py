@@ -15,8 +15,8 @@ from tidl_importer.frontends.operators.call import (
     Value,
 )
 from tidl_importer.ir import ops
+from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Window, pair
 
 
 def input_channels(c: Call, layout: Order = CHANNELS_LAST) -> int:

@@ -11,9 +11,10 @@ import numpy as np
 from tidl_importer.frontends.operators.arithmetic import binary, clip
 from tidl_importer.frontends.operators.call import Call, Operand, Value
 from tidl_importer.frontends.operators.quantisation import rounded, saturate
-from tidl_importer.ir.base import describe, floats
+from tidl_importer.ir.base import describe
 from tidl_proto.onnx import type_name
 from tidl_proto.operators import NUMBER_TYPES, Quantisation
+from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
 _STORED_TYPES = ("uint8", "int8", "uint16", "int16")

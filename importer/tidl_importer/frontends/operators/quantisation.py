@@ -4,9 +4,9 @@ import numpy as np
 
 from tidl_importer.frontends.operators.call import Call, Operand, Value
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_proto.operators import Quantisation
+from tidl_runtime.arrays import floats
 
 # Rounding to this many steps (a byte, less one value for symmetry) is noise like the device's.
 _FINE_STEPS = 254

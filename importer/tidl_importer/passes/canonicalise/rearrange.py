@@ -6,7 +6,6 @@ import numpy as np
 
 from tidl_importer.device import sizes
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.tracing import (
@@ -17,7 +16,8 @@ from tidl_importer.passes.tracing import (
     traced,
 )
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
-from tidl_sim.windows import Window, pair
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Window, pair
 
 
 @rule()

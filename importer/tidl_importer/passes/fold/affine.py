@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.tracing import is_flatten, rearranges, traced
+from tidl_runtime.arrays import floats
 
 
 def is_open(op: ops.Op) -> bool:

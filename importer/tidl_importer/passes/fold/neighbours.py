@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.fold.affine import is_open
 from tidl_importer.passes.tracing import (
     is_flatten,
 )
-from tidl_sim.windows import Window
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Window
 
 
 @rule("channel selection before it folded into its weights")

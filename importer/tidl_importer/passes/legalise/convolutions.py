@@ -11,8 +11,8 @@ from tidl_importer.device.forms import MAX_SPLIT_SPAN, window_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
-from tidl_sim.convolution import undilated
-from tidl_sim.windows import Pair, Window, pair
+from tidl_runtime.convolution import undilated
+from tidl_runtime.windows import Pair, Window, pair
 
 # Half of a net's records: more padding than these can add is refused.
 MAX_PAD_CHAIN = 128

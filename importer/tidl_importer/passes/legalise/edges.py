@@ -12,12 +12,12 @@ import numpy as np
 
 from tidl_importer.device import sizes
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.tracing import is_flatten
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Window, pair
 
 # One convolution reads the map and three masked copies.
 MAX_EDGE_CHANNELS = sizes.MAX_CHANNELS // 4

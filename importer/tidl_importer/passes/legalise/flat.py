@@ -12,7 +12,7 @@ from tidl_importer.passes.tracing import (
     flattened,
     is_flatten,
 )
-from tidl_sim.windows import Window, pair
+from tidl_runtime.windows import Window, pair
 
 
 @rule("InnerProduct written as a convolution, since a map must follow")

@@ -8,7 +8,7 @@ from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
-from tidl_sim.windows import Window, pair
+from tidl_runtime.windows import Window, pair
 
 HALVING = Window((2, 2), (2, 2))
 

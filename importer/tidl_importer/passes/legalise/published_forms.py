@@ -12,8 +12,8 @@ from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.legalise.convolutions import square_form
 from tidl_importer.passes.legalise.merges import requantised
+from tidl_runtime.windows import Window
 from tidl_sim import published
-from tidl_sim.windows import Window
 
 # Merging groups multiplies a layer's weights by the number merged.
 _MOST_MERGED_GROUPS = 4

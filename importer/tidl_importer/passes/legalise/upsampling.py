@@ -7,13 +7,13 @@ import numpy as np
 
 from tidl_importer.device.forms import DOUBLING, deconvolution_fits
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.legalise.edges import MAX_EDGE_CHANNELS, EdgeFilter, filter_with_edges
-from tidl_sim.convolution import undilated
+from tidl_runtime.arrays import floats
+from tidl_runtime.convolution import undilated
+from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
-from tidl_sim.windows import Window, pair
 
 # Taps of the device's deconvolution, along one axis.
 _ZEROS_BETWEEN = (0, 1, 0, 0)

@@ -12,8 +12,8 @@ import numpy as np
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.observe.statistics import unpooled_shape
+from tidl_runtime.windows import Window, channels_last, window_view
 from tidl_sim.fixed import Array, Tensor
-from tidl_sim.windows import Window, channels_last, window_view
 
 # A mean of this many rows is good to about 3%.
 _AVERAGED_ROWS = 1024

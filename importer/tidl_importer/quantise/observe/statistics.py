@@ -8,14 +8,15 @@ from math import ceil
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import MAX_MAGNITUDE, floats
+from tidl_importer.ir.base import MAX_MAGNITUDE
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.progress import Progress
 from tidl_proto.errors import InputError
+from tidl_runtime.arrays import floats
+from tidl_runtime.windows import channels_last
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
-from tidl_sim.windows import channels_last
 
 FrameReader = Callable[[Sequence[int]], list[Array]]
 

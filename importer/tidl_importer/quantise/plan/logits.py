@@ -8,8 +8,8 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
+from tidl_runtime.reductions import softmax_along
 from tidl_sim.fixed import Array
-from tidl_sim.ssd import softmax
 
 # A matrix with a larger share of zeros than this was pruned on purpose.
 _SPARSE_SHARE = 0.01
@@ -59,13 +59,13 @@ def best_window(logits: Array, distinct: int | None = None) -> Interval:
     frames = distinct or len(logits)
     logits = logits[:: ceil(len(logits) / _FRAMES)].astype(np.float32)
     lowest, highest = float(logits.min()), float(logits.max())
-    width, exact = max(highest - lowest, 1e-6), softmax(logits, 1)
+    width, exact = max(highest - lowest, 1e-6), softmax_along(logits, 1)
     limits = np.linspace(lowest - width / 2, highest + width / 2, _GRID, dtype=np.float32)
     # Other frames are taken to be like these, with all their logits a little higher or lower.
     blur = 0.7 * logits.max(axis=1).std() * frames**-0.2 + width / _GRID
-    nearness = softmax(-0.5 * (np.subtract.outer(limits, limits) / blur) ** 2, 1)
+    nearness = softmax_along(-0.5 * (np.subtract.outer(limits, limits) / blur) ** 2, 1)
     below, above = (
-        nearness @ [_distance(softmax(clip(logits, limit), 1), exact) for limit in limits]
+        nearness @ [_distance(softmax_along(clip(logits, limit), 1), exact) for limit in limits]
         for clip in (np.maximum, np.minimum)
     )
     steps = np.subtract.outer(limits, limits).T / 255

@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import floats
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.observe.statistics import (
@@ -24,6 +23,7 @@ from tidl_importer.quantise.observe.statistics import (
     observe,
 )
 from tidl_importer.quantise.plan.extents import extent, is_plain_sum
+from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
 # The JSON beside the net holds each matrix, to this many decimals.

@@ -1,13 +1,15 @@
 """Convolution as matrix products, with the weights prepared once."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from tidl_sim.fixed import Array
-from tidl_sim.windows import (
+from tidl_runtime.arrays import Array
+from tidl_runtime.windows import (
     Pair,
     Window,
     as_runs,
@@ -93,7 +95,7 @@ class Deconvolver:
         weights = undilated(weights, window.dilation)
         self.shape, self.dtype, self.stride = (len(weights), *output), weights.dtype, window.stride
         self.phases: dict[Pair, Convolver] = {}
-        for phase in product(*(range(min(s, n)) for s, n in zip(self.stride, output, strict=True))):
+        for phase in product(*(range(min(s, n)) for s, n in zip(self.stride, output))):
             skipped, first = np.divmod(np.add(phase, window.before), self.stride)
             taps = weights[:, :, first[0] :: self.stride[0], first[1] :: self.stride[1]]
             if taps.size:
@@ -106,7 +108,7 @@ class Deconvolver:
 
     def __call__(self, x: Array) -> Array:
         result = new_maps((len(x), *self.shape), self.dtype)
-        if len(self.phases) < math.prod(self.stride):
+        if len(self.phases) < self.stride[0] * self.stride[1]:
             result[...] = 0
         for (row, column), convolve in self.phases.items():
             result[:, :, row :: self.stride[0], column :: self.stride[1]] = convolve(x)

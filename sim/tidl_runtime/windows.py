@@ -4,15 +4,20 @@ Arrays are indexed frames x channels x height x width, but the results keep chan
 memory: a window's row is then one contiguous run, and a 1x1 convolution one matrix product.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Tuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tidl_sim.fixed import Array
+from tidl_runtime.arrays import Array
 
-Pair = tuple[int, int]
+Pair = Tuple[int, int]
+
+# Before version 1.23, numpy changes an array's item size only if all of it is contiguous.
+_VIEWS_STRIDED_ARRAYS = np.lib.NumpyVersion(np.__version__) >= "1.23.0"
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Window:
 
     @property
     def span(self) -> Pair:
-        return pair([(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
+        return pair([(self.kernel[i] - 1) * self.dilation[i] + 1 for i in (0, 1)])
 
     def output(self, size: tuple[int, ...]) -> Pair:
         return pair(
@@ -41,18 +46,23 @@ class Window:
         """How much of the padded map the windows read."""
         return pair([(output[i] - 1) * self.stride[i] + self.span[i] for i in (0, 1)])
 
-    def giving(self, size: tuple[int, ...], output: tuple[int, ...]) -> "Window":
+    def transposed_output(self, size: tuple[int, ...]) -> Pair:
+        """The size that a transposed convolution gives, once the pads are cropped from it."""
+        reach = self.reach(size)
+        return pair([reach[i] - self.before[i] - self.after[i] for i in (0, 1)])
+
+    def giving(self, size: tuple[int, ...], output: tuple[int, ...]) -> Window:
         """With the least bottom and right padding that gives this output size."""
         reach = self.reach(output)
         return replace(self, after=pair([reach[i] - size[i] - self.before[i] for i in (0, 1)]))
 
-    def rounded_up(self, size: tuple[int, ...]) -> "Window":
+    def rounded_up(self, size: tuple[int, ...]) -> Window:
         """Also taking a last, partial window, if that starts inside the map."""
         overhang = replace(self, after=pair(np.add(self.after, self.stride) - 1)).output(size)
         inside = np.ceil(np.add(size, self.before) / self.stride)
         return self.giving(size, pair(np.minimum(overhang, inside)))
 
-    def same(self, size: tuple[int, ...], odd_pad_first: bool = False) -> "Window":
+    def same(self, size: tuple[int, ...], odd_pad_first: bool = False) -> Window:
         """Padded as TensorFlow's SAME pads."""
         reach = self.reach(pair(np.ceil(np.divide(size, self.stride))))
         total = [max(reach[i] - size[i], 0) for i in (0, 1)]
@@ -87,8 +97,17 @@ def along_rows(values: Array, like: Array) -> Array:
     return channels_first(rows)
 
 
+def per_channel(values: Array, like: Array) -> Array:
+    """One value for each channel, laid out to broadcast against `like`."""
+    if like.ndim == 4:
+        return along_rows(values, like)
+    return values.reshape(-1, *[1] * (like.ndim - 2))
+
+
 def as_runs(x: Array) -> Array:
     """The contiguous last axis as one opaque item, which numpy copies much faster if short."""
+    if not _VIEWS_STRIDED_ARRAYS:
+        return x
     return x.view(np.dtype((np.void, x.shape[-1] * x.itemsize)))[..., 0]
 
 
