@@ -10,6 +10,7 @@ from typing import Any, Callable, Collection, Mapping
 
 import numpy as np
 
+from tidl_runtime.arrays import floats
 from tidl_runtime.layers import ACTIVATIONS
 from tidl_runtime.movement import PAD_MODES
 from tidl_runtime.pointwise import BINARY
@@ -40,6 +41,7 @@ def _one_of(names: Collection[str]) -> Reader:
 _integer = _of_type("a whole number", int)
 _number = _of_type("a number", int, float)
 _list = _of_type("a list", list, tuple)
+_named = _of_type("a set of named values", dict)
 
 
 def _list_of(read: Reader) -> Reader:
@@ -68,6 +70,16 @@ def _window(fields: Any) -> Window:
     return window
 
 
+def _term(fields: Any) -> dict[str, Any]:
+    """One step of a curve. Its arrays are stored as lists, so that it is all JSON."""
+    names = ("kind", "sources", "attributes", "arrays")
+    if not isinstance(fields, dict) or set(fields) != set(names):
+        raise ValueError(f"has a term without the fields {', '.join(names)}")
+    arrays = {name: floats(_list_of(_number)(x)) for name, x in _named(fields["arrays"]).items()}
+    attributes = {**_named(fields["attributes"]), **arrays}
+    return {**fields, "sources": _list_of(_integer)(fields["sources"]), "attributes": attributes}
+
+
 _READERS: dict[str, Reader] = {
     "bool": _of_type("true or false", bool),
     "int": _integer,
@@ -78,6 +90,7 @@ _READERS: dict[str, Reader] = {
     "list[int]": _list_of(_integer),
     "list[float]": _list_of(_number),
     "list[Pair]": _list_of(_pair),
+    "list[Term]": _list_of(_term),
     "ActivationName": _one_of(ACTIVATIONS),
     "BinaryName": _one_of(BINARY),
     "PadMode": _one_of(PAD_MODES),

@@ -40,7 +40,21 @@ class Convolver:
 
     def __call__(self, x: Array) -> Array:
         x = channels_last(x)
-        return channels_first(self._depthwise(x) if self.depthwise else self._grouped(x))
+        if self.depthwise:
+            return channels_first(self._depthwise(x))
+        is_pointwise = self.groups > 1 and self.window == Window((1, 1))
+        return channels_first(self._pointwise_groups(x) if is_pointwise else self._grouped(x))
+
+    def _pointwise_groups(self, x: Array) -> Array:
+        """All groups in one call, since there may be hundreds of small ones."""
+        pixels = x.reshape(-1, self.groups, self.matrix.shape[1])
+        result = np.empty((len(pixels), self.groups, self.matrix.shape[2]), self.dtype)
+        matrix = np.ascontiguousarray(self.matrix)
+        tile = max(_TILE_BYTES // max(pixels[0].size, self.outputs) // self.dtype.itemsize, 1)
+        for start in range(0, len(pixels), tile):
+            part = pixels[start : start + tile].astype(self.dtype, copy=False).swapaxes(0, 1)
+            np.matmul(part, matrix, out=result[start : start + tile].swapaxes(0, 1))
+        return result.reshape(*x.shape[:3], self.outputs)
 
     def _depthwise(self, x: Array) -> Array:
         if self.outputs > self.groups:

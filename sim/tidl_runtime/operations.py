@@ -16,11 +16,26 @@ from tidl_runtime.pointwise import POINTWISE
 
 __all__ = ["FUNCTIONS", "POINTWISE", "operation"]
 
+Term = Mapping[str, Any]
+
+
+def curve(x: Array, *, terms: list[Term]) -> Array:
+    """The same function of every value. Among a term's sources, 0 is x and n is the nth term."""
+    # Maps lie in memory with their channels last, so this order needs no copy.
+    x = np.moveaxis(x, 1, -1)
+    values = [x.reshape(-1, 1)]
+    for term in terms:
+        compute = operation(term["kind"], term["attributes"])
+        values.append(compute(*(values[source] for source in term["sources"])))
+    return np.moveaxis(values[-1].reshape(x.shape), -1, 1)
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **pointwise.UNARY,
     **pointwise.BINARY,
     "with constant": pointwise.with_constant,
     "with array": pointwise.with_constant,
+    "curve": curve,
     "where": pointwise.where,
     "convolution": layers.convolution,
     "deconvolution": layers.deconvolution,

@@ -100,6 +100,10 @@ def _past_signed_edge(p: rp.PoolParameters, record: Record) -> bool:
     )
 
 
+def _multiplies(layer: RecordInNet) -> bool:
+    return layer.record.parameters_as(rp.EltwiseParameters).eltwise_type == rp.EltwiseType.PRODUCT
+
+
 def _centred_stride(layer: RecordInNet) -> bool:
     p = layer.record.parameters.named()
     return bool(layer.record.stride_offset_method and p.get("kernel_h") and p["stride_h"] > 1)
@@ -157,6 +161,13 @@ ASSUMPTIONS = (
         "EltWise with a fused ReLU",
         "it clips as a convolution's does; TI's importer writes it, but no published net has one",
         _of_type(LayerType.EltWise, lambda x: bool(x.record.parameters.named()["enable_relu"])),
+    ),
+    Assumption(
+        "EltWise product",
+        "its Q is 256 times the sum of its inputs', as in TI's one example. The net makes up for"
+        " that only while its ranges are frozen, so quantHistoryParam1, quantHistoryParam2 and"
+        " quantMargin must be 0",
+        _of_type(LayerType.EltWise, _multiplies),
     ),
     Assumption(
         "EltWise of a signed and an unsigned input",

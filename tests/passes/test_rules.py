@@ -11,6 +11,7 @@ from support.common import assert_close, sqnr
 from support.graphs import conv, dense, frames_for, graph_of, normal, source, square, then
 from tidl_importer import passes
 from tidl_importer.ir import ops
+from tidl_importer.ir.curve import Term
 from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.rewrite import Rule, rewrite
 from tidl_importer.passes.schedule import PHASES
@@ -33,6 +34,8 @@ RELU = ops.Affine.of(4, activation=ops.Activation.RELU)
 RECTIFIED = then(MAP, RELU)
 FLATTEN, TO_HWC = ops.Reshape((192,)), ops.Transpose((1, 2, 0))
 EDGES = ops.EdgeScale(np.r_[1.1, np.ones(4), 1.1], np.r_[1.2, np.ones(6), 1.2])
+PRODUCT = ops.Eltwise(ops.Combine.PRODUCT)
+TANH = (Term(ops.HostOp.of("tanh"), (0,)),)
 UNEVEN = Window((3, 3), (2, 2), after=(1, 1))
 
 
@@ -69,6 +72,16 @@ EXAMPLES = {
     "depth_to_space_as_deconvolution": then(
         MAP, ops.Reshape((2, 2, 6, 8)), ops.Transpose((2, 0, 3, 1)), ops.Reshape((1, 12, 16))
     ),
+    "gather_curve": then((MAP, then(MAP, ops.HostOnly("sigmoid"))), PRODUCT),
+    "broadcast_as_copies": then((MAP, then(MAP, ops.GlobalPool())), ops.HostOnly("product")),
+    "scale_after_product": then((MAP, then(RECTIFIED, ops.Affine.of(4, 1 / 6))), PRODUCT),
+    "repeat_pixel": then(MAP, ops.GlobalPool(), ops.Resize(np.zeros(14), np.zeros(3))),
+    "rescale_product": then((MAP, RECTIFIED), PRODUCT),
+    "signed_factor_first": then((RECTIFIED, MAP), PRODUCT),
+    "curve_on_map": then(MAP, FLATTEN, ops.Curve(TANH)),
+    "curve_as_ramps": then(MAP, ops.Curve(TANH)),
+    "widen_curve": then(VECTOR, dense(4, 5), ops.Curve(TANH, ramps=4)),
+    "split_curve": then(source(400, 1, 2), ops.Curve(TANH, ramps=4)),
     "rectifier_as_affine": then(MAP, conv(4, 4, square(3)), ops.Clip(0, 6)),
     "clip_as_affine": then(MAP, ops.Clip(-0.5, 1), ops.Clip(-np.inf, 0.7), ops.Clip(-0.2)),
     "pointwise_depthwise_as_affine": then(MAP, conv(4, 4, groups=4)),

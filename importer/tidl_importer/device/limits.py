@@ -64,6 +64,11 @@ def _dense_fits(op: ops.Dense) -> bool:
     return op.inputs <= sizes.MAX_DENSE_INPUTS_TVM and op.inputs % sizes.DENSE_ALIGNMENT == 0
 
 
+def _has_ramps(node: Node, op: ops.Curve) -> bool:
+    aligned = len(node.shape) == 3 or node.size % sizes.DENSE_ALIGNMENT == 0
+    return op.ramps > 0 and aligned
+
+
 def _misses_channels(node: Node, op: ops.Concat | ops.Slice | ops.Affine) -> object:
     axis = 0 if isinstance(op, ops.Affine) else op.axis
     ranks = (1, 3) if isinstance(op, ops.Concat) else (3,)
@@ -75,7 +80,7 @@ def _lacks_record(node: Node, op: ops.Op) -> object:
     if isinstance(op, ops.Unread):
         return op.what and not op.fault and f"is {op.what}, which the device lacks"
     what = op.what or op.kind if isinstance(op, ops.HostOnly) else f"a {type(op).__name__}"
-    return type(op) not in RECORDS and f"is {what}, which the device lacks"
+    return type(op) not in (*RECORDS, ops.Curve) and f"is {what}, which the device lacks"
 
 
 # Reported only for a node that breaks none of the limits below, which say more.
@@ -133,11 +138,11 @@ LAYER_LIMITS = (
         f"pool before it, or {ON_HOST}",
     ),
     Limit(
-        ops.Eltwise,
-        "no product of two tensors: the device gives it a wrong Q",
+        ops.Curve,
+        "an activation that the device lacks is followed by ramps, on a map or a flat vector",
         NETS,
-        lambda _, op: op.combine is ops.Combine.PRODUCT and "multiplies two tensors",
-        f"{ON_HOST}, or train the model without it",
+        lambda node, op: not _has_ramps(node, op) and f"is {op.name} of {describe(node.shape)}",
+        ON_HOST,
     ),
     Limit(
         ops.Softmax,
@@ -210,6 +215,17 @@ def violations(graph: Graph) -> list[Violation]:
     return list({(violation.source, violation.rule): violation for violation in found}.values())
 
 
+def tensor_count(graph: Graph) -> int:
+    """Each node of a legal graph has one, and a curve has its ramps too."""
+    return len(graph.nodes) + sum(isinstance(node.op, ops.Curve) for node in graph.nodes)
+
+
+def record_count(graph: Graph) -> int:
+    """One for each tensor and each output, except that the Slices of one tensor share theirs."""
+    later_slices = sum(isinstance(n.op, ops.Slice) and n.op.start > 0 for n in graph.nodes)
+    return tensor_count(graph) - later_slices + len(graph.outputs)
+
+
 def _of_layers(graph: Graph) -> Iterator[Violation]:
     for node in graph.nodes:
         if fault := node.fault:
@@ -224,9 +240,8 @@ def _of_layers(graph: Graph) -> Iterator[Violation]:
 
 def _of_net(graph: Graph) -> Iterator[Violation]:
     hint = "end the net earlier and import the rest as a second net"
-    later_slices = sum(isinstance(n.op, ops.Slice) and n.op.start > 0 for n in graph.nodes)
-    records = len(graph.nodes) - later_slices + len(graph.outputs)
-    if records > MAX_RECORDS or len(graph.nodes) > MAX_BUFFERS:
+    records = record_count(graph)
+    if records > MAX_RECORDS or tensor_count(graph) > MAX_BUFFERS:
         first = graph.nodes[min(MAX_RECORDS - MAX_LAYER_INPUTS, len(graph.nodes) - 1)]
         yield Violation(
             first.sources[0], f"is where the net's {records} records run out", NET_SIZE, hint

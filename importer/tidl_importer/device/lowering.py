@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
 from tidl_importer.device.forms import centres_every_window, is_centred, is_partition, mixes_methods
+from tidl_importer.device.ramps import group_size, ramp_layers
 from tidl_importer.device.records import record_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
@@ -21,7 +23,8 @@ _DETECTION_BYTES = 28
 class Lowered:
     graph: Graph
     net: Net
-    # Each node's record index and tensor. The Slices of one tensor share a record.
+    # Each node's record index and tensor. The Slices of one tensor share a record. A Curve
+    # has two: the one given here adds its ramps, and the one just before makes them.
     index: dict[Node, int] = field(default_factory=dict)
     tensor: dict[Node, Descriptor] = field(default_factory=dict)
 
@@ -35,6 +38,8 @@ class Lowered:
         names = [outputs.get(r.inputs[0].data_id, "") if r.inputs else "" for r in self.net.records]
         for node, index in self.index.items():
             names[index] = node.sources[0].layer if isinstance(node.op, ops.Slice) else node.name
+            if isinstance(node.op, ops.Curve):
+                names[index - 1] = f"{node.name}/ramps"
         return names
 
     def on(self, graph: Graph) -> "Lowered":
@@ -49,6 +54,8 @@ class Lowered:
         for node, index in self.index.items():
             if isinstance(node.op, ops.Conv):
                 shares[index] = np.count_nonzero(node.op.weights) / node.op.weights.size
+            elif isinstance(node.op, ops.Curve):
+                shares[index - 1] = shares[index] = 1 / group_size(node)
         return shares
 
 
@@ -58,23 +65,31 @@ def lower(graph: Graph, input_q: int = 255, bits: int = 8, layout: Layout | None
     layout = layout or (Layout.CURRENT if mixes_methods(graph) else Layout.OLDER)
     all_centred = centres_every_window(graph)
     result = Lowered(graph, Net([], size, size, layout=layout))
-    records = result.net.records
+    records, data_ids = result.net.records, count()
+
+    def add_record(layer: Node, outputs: list[Node], inputs: list[Descriptor]) -> list[Descriptor]:
+        inputs = [tensor.with_range(0, 0) for tensor in inputs]
+        record = Record(*record_of(layer), inputs, weight_bits=bits if size > 1 else 0)
+        if all_centred or is_centred(layer):
+            _centre(record)
+        tensors = [_descriptor(x, next(data_ids), inputs, graph, input_q) for x in outputs]
+        record.outputs = [tensors[0], *(tensor.with_range(0, 0) for tensor in tensors[1:])]
+        takes_maximum = isinstance(layer.op, ops.Pool | ops.GlobalPool) and not layer.op.average
+        if takes_maximum or isinstance(layer.op, ops.Softmax):
+            record.outputs[0] = record.outputs[0].with_range(0, 255)
+        records.append(record)
+        return tensors
+
     for node in _in_record_order(graph):
         if node in result.index:
             continue
         outputs = _slices_with(node, graph) if isinstance(node.op, ops.Slice) else [node]
-        inputs = [result.tensor[x].with_range(0, 0) for x in node.inputs]
-        record = Record(*record_of(node), inputs, weight_bits=bits if size > 1 else 0)
-        if all_centred or is_centred(node):
-            _centre(record)
-        for output in outputs:
-            tensor = _descriptor(output, len(result.tensor), inputs, graph, input_q)
-            result.index[output], result.tensor[output] = len(records), tensor
-            record.outputs.append(tensor.with_range(0, 0) if record.outputs else tensor)
-        takes_maximum = isinstance(node.op, ops.Pool | ops.GlobalPool) and not node.op.average
-        if takes_maximum or isinstance(node.op, ops.Softmax):
-            record.outputs[0] = record.outputs[0].with_range(0, 255)
-        records.append(record)
+        layer, inputs = node, [result.tensor[x] for x in node.inputs]
+        if isinstance(node.op, ops.Curve):
+            ramps, layer = ramp_layers(node)
+            inputs = add_record(ramps, [ramps], inputs)
+        for output, tensor in zip(outputs, add_record(layer, outputs, inputs), strict=True):
+            result.index[output], result.tensor[output] = len(records) - 1, tensor
     for tensor in sorted(result.tensor[node] for node in graph.output_nodes):
         records.append(Record(LayerType.Data, inputs=[tensor], core_id=_OUTPUT_CORE))
     return result

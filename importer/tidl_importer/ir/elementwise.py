@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 from functools import reduce
+from typing import TypeGuard
 
 import numpy as np
 
@@ -67,6 +68,10 @@ class Eltwise(Rescaled):
             others = (inputs[:i] + inputs[i + 1 :] for i in range(len(inputs)))
             return [reduce(np.multiply, factors, gradient) for factors in others]
         return [gradient * c for c in self.coefficients] or [gradient for _ in inputs]
+
+
+def is_product(op: Op) -> TypeGuard[Eltwise]:
+    return isinstance(op, Eltwise) and op.combine is Combine.PRODUCT
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,22 +6,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tidl_importer.device.forms import has_depthwise, mixes_methods
+from tidl_importer.device.limits import record_count, tensor_count
 from tidl_importer.device.sizes import MAX_KERNEL
 from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.graph import Graph
-from tidl_importer.ir.rewrite import Context, Rewrite, Rule, rewrite
-from tidl_importer.passes.canonicalise import detection, rearrange, saturation, simplify
+from tidl_importer.ir.rewrite import Rewrite, Rule, rewrite
+from tidl_importer.passes.canonicalise import curves, detection, rearrange, saturation, simplify
 from tidl_importer.passes.fold import affine, neighbours
 from tidl_importer.passes.legalise import (
     channels,
     convolutions,
     edges,
     flat,
+    gates,
     merges,
     offsets,
     pools,
     published_forms,
+    ramps,
     scales,
     upsampling,
 )
@@ -110,6 +113,7 @@ CANONICAL = [
     Phase("tidy", "later rules then meet one spelling of each thing", _TIDY),
     Phase("shuffles", "as layers with weights, they can be folded",
           [rearrange.shuffle_as_convolution, rearrange.depth_to_space_as_deconvolution]),
+    Phase("curves", "folding would take their parts away", [curves.gather_curve]),
     Phase("clips", "once merged, they become activations that can be fused",
           [simplify.rectifier_as_affine, simplify.clip_as_affine],
           outputs=[rearrange.leave_views_to_host]),
@@ -118,16 +122,22 @@ CANONICAL = [
     Phase("fold backward", "it leaves less to round than folding forward", _TIDY + _BACKWARD),
 ]  # fmt: skip
 FOR_DEVICE = [
+    Phase("gates", "the scale that they give up can then be folded",
+          [gates.broadcast_as_copies, gates.scale_after_product, *_TIDY]),
     Phase("fold forward", "what no layer before could take, the one after may",
           [*_TIDY, *_BACKWARD, affine.fold_forward, neighbours.fold_selection]),
     Phase("input mean", "only a mean that could not be folded is left", [affine.mean_as_channel]),
     Phase("to vectors", "the device's softmax needs one", [*_TIDY, flat.convolution_as_dense]),
-    Phase("to maps", "the device cannot make a vector a map", [*_TIDY, flat.dense_as_convolution]),
+    Phase("to maps", "the device cannot make a vector a map",
+          [*_TIDY, flat.dense_as_convolution, ramps.curve_on_map]),
+    Phase("ramps", "each curve now has the shape that it will keep",
+          [ramps.curve_as_ramps, ramps.widen_curve, ramps.split_curve]),
     Phase("flat scales", "on a vector the device has one scale and one slope for all values",
           [flat.flat_prelu_as_dense, flat.flat_affine_as_dense, neighbours.fold_sparse_dense]),
     Phase("upsampling", "it makes convolutions, whose sizes are not yet legal",
-          [upsampling.embed_deconvolution, upsampling.deconvolution_as_convolution,
-           upsampling.nearest_resize, upsampling.bilinear_resize, upsampling.approximate_resize]),
+          [gates.repeat_pixel, upsampling.embed_deconvolution,
+           upsampling.deconvolution_as_convolution, upsampling.nearest_resize,
+           upsampling.bilinear_resize, upsampling.approximate_resize]),
     Phase("crops", "upsampling leaves some that the next layer can take", [simplify.merge_pad]),
     Phase("sizes", "the device limits windows, channels and inputs", _SIZES),
     Phase("fuse pooling", "convolutions are final by now", [neighbours.fuse_pooling]),
@@ -139,6 +149,8 @@ FOR_DEVICE = [
     Phase("global averages", "only now is it known whether a neighbour can take the correction",
           [scales.correct_global_average],
           outputs=[rearrange.leave_views_to_host, scales.compute_every_output]),
+    Phase("products", "their readers are final by now",
+          [gates.rescale_product, gates.signed_factor_first]),
     Phase("Concat inputs", "a Concat copies bytes, so its inputs need one sign and one scale",
           [scales.rescale_concatenated_input, merges.sign_concat_inputs, *_SIZES]),
     Phase("EltWise signs", "TI's nets never add a signed tensor to an unsigned one",
@@ -202,7 +214,7 @@ def _run(
 
 
 def _has_room(graph: Graph, options: Options) -> bool:
-    return Context(graph, options.records).records_left >= 0
+    return max(record_count(graph), tensor_count(graph)) <= options.records
 
 
 def _keeps_centring(graph: Graph, log: list[Rewrite], layout: Layout | None) -> bool:

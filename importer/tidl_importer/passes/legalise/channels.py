@@ -118,14 +118,14 @@ def _aligned_merge(flat: Node, owner: Node, context: Context) -> Node | None:
     return flat.becomes(flat.op, *wide) if fits else None
 
 
-def _parts(total: int, limit: int, step: int = 1) -> list[slice]:
+def channel_parts(total: int, limit: int, step: int = 1) -> list[slice]:
     """As few and as equal parts as possible, each but the last a multiple of `step`."""
     count = math.ceil(total / max(limit // step * step, step))
     length = math.ceil(total / (count * step)) * step
     return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
 
-def _slices(source: Node, parts: list[slice], context: Context) -> list[Node]:
+def channel_slices(source: Node, parts: list[slice], context: Context) -> list[Node]:
     return [
         context.shared.setdefault(
             (source, part.start, part.stop),
@@ -168,15 +168,17 @@ def split_outputs(node: Node, context: Context) -> Node | None:
         limit = sizes.MAX_DENSE_NODES if dense else sizes.MAX_CHANNELS
         if op.outputs <= limit:
             return None
-        parts = _parts(op.outputs, limit, sizes.DENSE_ALIGNMENT)
+        parts = channel_parts(op.outputs, limit, sizes.DENSE_ALIGNMENT)
         pieces = [node.derive(f"out{p.start}", op.keeping(p), node.input) for p in parts]
         return node.becomes(ops.Concat(), *pieces)
     ins, outs = op.inputs // op.groups, op.outputs // op.groups
     limit = max(min(sizes.MAX_GROUPS, sizes.MAX_CHANNELS // max(ins, outs)), 1)
     if op.groups <= limit:
         return None
-    groups = _parts(op.groups, limit)
-    sources = _slices(node.input, [slice(g.start * ins, g.stop * ins) for g in groups], context)
+    groups = channel_parts(op.groups, limit)
+    sources = channel_slices(
+        node.input, [slice(g.start * ins, g.stop * ins) for g in groups], context
+    )
     pieces = [
         node.derive(
             f"out{g.start}", op.keeping(slice(g.start * outs, g.stop * outs), g.stop - g.start), x
@@ -198,8 +200,8 @@ def split_inputs(node: Node, context: Context) -> Node | None:
     if isinstance(op, ops.Conv):
         if op.inputs <= sizes.MAX_CHANNELS or op.pool:
             return None
-        sources = _slices(
-            node.input, _parts(op.inputs, sizes.MAX_CHANNELS, sizes.DENSE_ALIGNMENT), context
+        sources = channel_slices(
+            node.input, channel_parts(op.inputs, sizes.MAX_CHANNELS, sizes.DENSE_ALIGNMENT), context
         )
     elif op.inputs <= sizes.MAX_DENSE_NODES:
         return None
@@ -207,11 +209,12 @@ def split_inputs(node: Node, context: Context) -> Node | None:
         sources = list(node.input.inputs)
     elif is_flatten(node.input) and (source := node.input.input).channels > 1:
         area, step = source.size // source.channels, _aligning_step(source)
-        parts = _parts(source.channels, sizes.MAX_DENSE_NODES // area, step)
+        parts = channel_parts(source.channels, sizes.MAX_DENSE_NODES // area, step)
         if area * step > sizes.MAX_DENSE_NODES or len(parts) > MAX_LAYER_INPUTS:
             return None
         sources = [
-            x.derive("flatten", ops.flatten(x.shape), x) for x in _slices(source, parts, context)
+            x.derive("flatten", ops.flatten(x.shape), x)
+            for x in channel_slices(source, parts, context)
         ]
     else:
         return None

@@ -117,6 +117,8 @@ def sign_eltwise_inputs(node: Node, context: Context) -> Node | None:
     """
     if not isinstance(node.op, ops.Eltwise) or len({x.signed for x in node.inputs}) == 1:
         return None
+    if node.op.combine is ops.Combine.PRODUCT:  # a gate's lost bit would show on the whole map
+        return None
     if len(node.shape) != 3 and (len(node.shape) != 1 or node.size > _LARGEST_FLAT_COPY):
         return None
     return node.becomes(node.op, *(x if x.signed else requantised(x, node) for x in node.inputs))

@@ -57,7 +57,7 @@ def correct_global_average(node: Node, context: Context) -> Node | None:
     def has_weights(user: Node) -> bool:
         if is_flatten(user):
             return context.all_readers(user, has_weights)
-        return isinstance(user.op, ops.Affine) or (
+        return isinstance(user.op, ops.Affine | ops.Curve) or (
             isinstance(user.op, ops.Weighted) and routed_from(user) is None
         )
 

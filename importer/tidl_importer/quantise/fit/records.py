@@ -11,12 +11,14 @@ import numpy as np
 from tidl_importer.config.steps import Steps
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
+from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.fit import storing
+from tidl_importer.quantise.fit.curves import CurveFit, fit_curve, ideal_outputs
 from tidl_importer.quantise.fit.weighted import LayerFit, fit_layer
 from tidl_importer.quantise.observe.statistics import FrameReader, Statistics
 from tidl_importer.quantise.plan.planner import Plan, Target
@@ -108,20 +110,62 @@ class Fitter:
             if isinstance(node.op, ops.Detection):
                 self.result.params[index].priors = encode_priors(node.op.decoder.heads)
             return
+        if isinstance(node.op, ops.Curve):
+            self._fit_curve(node, [index - 1, index])
+            return
         if isinstance(node.op, ops.Weighted):
             self._fit_weights(node, record, index)
+        elif is_product(node.op):
+            encodings[node] = self._product(node, record)
         elif isinstance(node.op, ops.Concat):
             encodings[node] = self._concat(node, record)
         elif node in self.plan.targets:
             encodings[node] = self._weightless(node, record)
-        kernel = kernel_for(StoredLayer.of(self.result.net, record, self.result.params[index]))
-        batches = zip(*(self.tensors[source] for source in node.inputs), strict=True)
-        steps = list(parallel.ordered_map(lambda x: kernel.run(list(x), GivenRanges({})), batches))
+        outputs = self._simulated(node, [index])
         for position, written in enumerate(self.lowered.nodes_of(index)):
-            self.tensors[written] = [step.outputs[position] for step in steps]
+            self.tensors[written] = [batch[position] for batch in outputs]
             if written not in encodings:
                 source, routed = encodings[written.input], routed_from(written)
-                encodings[written] = Encoding(source.gain[routed], source.offset[routed])
+                encodings[written] = Encoding(
+                    source.gain[routed], source.offset[routed], floored=source.floored
+                )
+
+    def _simulated(self, node: Node, indexes: list[int]) -> list[list[Tensor]]:
+        """For each batch of the node's inputs, what these records make of it in turn."""
+        net, params = self.result.net, self.result.params
+        kernels = [kernel_for(StoredLayer.of(net, net.records[i], params[i])) for i in indexes]
+
+        def run(batch: Sequence[Tensor]) -> list[Tensor]:
+            for kernel in kernels:
+                batch = kernel.run(list(batch), GivenRanges({})).outputs
+            return list(batch)
+
+        batches = zip(*(self.tensors[source] for source in node.inputs), strict=True)
+        return list(parallel.ordered_map(run, batches))
+
+    def _fit_curve(self, node: Node, indexes: list[int]) -> None:
+        result, target = self.result, self._target(node)
+        fit = CurveFit(
+            node, result.encodings[node.input], self.tensors[node.input], target, self.bits
+        )
+        result.encodings[node] = target.encoding
+        if self.plan.is_trial:
+            self.tensors[node] = ideal_outputs(fit)
+            return
+        fitted = fit_curve(fit, [result.net.records[index] for index in indexes])
+        for index, params in zip(indexes, fitted, strict=True):
+            result.params[index] = params
+        self.tensors[node] = [batch[0] for batch in self._simulated(node, indexes)]
+
+    def _product(self, node: Node, record: Record) -> Encoding:
+        """The device multiplies the bytes rightly and gives them a wrong Q. The gain makes up."""
+        target, qs = self.plan.targets[node], [self.q(x) for x in node.inputs]
+        first, second = (self.result.encodings[x].step(self.q(x)) for x in node.inputs)
+        wanted = float(np.median(first * second / target.step)) * (1 << fixed.SHIFT)
+        peak, k = storing.peak_for(wanted, node.signed, fixed.SHIFT)
+        storing.set_peak(record, peak)
+        q = max(fixed.div(256 * sum(qs) * fixed.top(node.signed), peak), 1)
+        return replace(target.encoding, gain=first * second * (1 << fixed.SHIFT) / k * q / 255)
 
     def _fit_weights(self, node: Node, record: Record, index: int) -> None:
         op = node.op
@@ -206,10 +250,10 @@ class Fitter:
 
 
 def _partners(node: Node, graph: Graph) -> list[Node]:
-    """The tensors that an EltWise combines with this one's bytes."""
+    """The tensors that a sum or a maximum combines with this one's bytes."""
     found: list[Node] = []
     for user in graph.users[node]:
-        if isinstance(user.op, ops.Eltwise):
+        if isinstance(user.op, ops.Eltwise) and not is_product(user.op):
             found += [source for source in user.inputs if source is not node]
         elif len(user.inputs) == 1 and routed_from(user) is not None:
             found += _partners(user, graph)

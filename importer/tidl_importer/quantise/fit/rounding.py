@@ -50,8 +50,8 @@ class Problem:
 
     weights: Array
     bias: Array
-    lowest: int
-    highest: int
+    # The least and greatest integer that can be stored.
+    limits: tuple[int, int]
     # Groups x 1 x outputs: what an error in each output costs.
     cost: Array
     # Likewise: the usual value of each output where it counts, if that is not everywhere.
@@ -60,7 +60,7 @@ class Problem:
     stretching: Callable[[Array], Array] | None = None
 
     def nearest(self, weights: Array) -> Array:
-        return np.asarray(np.rint(weights).clip(self.lowest, self.highest))
+        return np.asarray(np.rint(weights).clip(*self.limits))
 
     def plain(self) -> Rounded:
         return Rounded(self.nearest(self.weights), self.bias, np.ones_like(self.bias))
@@ -145,13 +145,13 @@ def _round_block(
         covariance = _damped((fit + held_out) / len(samples) + mean, len(samples), samples.frames)
         if problem.stretching and ideal.shape[1] <= _STRETCHED_INPUTS:
             return _best_stretch(ideal, covariance, allowed, problem)
-        return _round_in_turn(ideal, covariance, allowed, problem), np.ones_like(problem.bias)
+        return round_in_turn(ideal, covariance, allowed, problem.limits), np.ones_like(problem.bias)
 
     def trial() -> float:
         outputs = np.s_[:, :, :: ceil(ideal.shape[2] / _TRIED_OUTPUTS)]
         some, free, rows = ideal[outputs], allowed[outputs], len(samples.fit)
-        fed_back = _round_in_turn(
-            some, _damped(fit / rows + mean, rows, samples.frames), free, problem
+        fed_back = round_in_turn(
+            some, _damped(fit / rows + mean, rows, samples.frames), free, problem.limits
         )
         before, after = (
             (error * (held_out @ error) * problem.cost[outputs]).sum()
@@ -179,7 +179,7 @@ def _best_stretch(
     groups, depth, outputs = ideal.shape
     count = len(_STRETCHES)
     multiples = (ideal[:, :, None] * _STRETCHES[:, None]).reshape(groups, depth, -1)
-    rounded = _round_in_turn(multiples, covariance, np.tile(allowed, count), problem)
+    rounded = round_in_turn(multiples, covariance, np.tile(allowed, count), problem.limits)
     spread = (covariance @ rounded).reshape(groups, depth, count, outputs)
     rounded = rounded.reshape(spread.shape)
     energy, shared = (np.einsum("gico,gico->cgo", spread, x) for x in (rounded, ideal[:, :, None]))
@@ -193,7 +193,7 @@ def _best_stretch(
     return weights, np.take_along_axis(stretches.swapaxes(0, 1), best, axis=1).astype(np.float32)
 
 
-def _round_in_turn(ideal: Array, hessian: Array, allowed: Array, problem: Problem) -> Array:
+def round_in_turn(ideal: Array, hessian: Array, allowed: Array, limits: tuple[int, int]) -> Array:
     """Round one input's weights at a time, passing each error on to the inputs still to come.
 
     With H = L L', the loss is |L' e|^2, and row k of L' e depends only on errors k and later. So
@@ -205,7 +205,7 @@ def _round_in_turn(ideal: Array, hessian: Array, allowed: Array, problem: Proble
     feedback = (factor / np.einsum("gii->gi", factor)[:, None]).transpose(0, 2, 1)
     feedback = np.ascontiguousarray(feedback, np.float32)
     ideal, allowed = ideal[group, order].astype(np.float32), allowed[group, order]
-    lowest, highest = (np.float32(limit) * allowed for limit in (problem.lowest, problem.highest))
+    lowest, highest = (np.float32(limit) * allowed for limit in limits)
     errors = np.zeros_like(ideal)
     for end in range(ideal.shape[1], 0, -_PANEL):
         first = max(end - _PANEL, 0)

@@ -1,5 +1,7 @@
 """Integer weights, biases and slopes in the form that a record and params.bin hold."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tidl_importer.ir import ops
@@ -22,6 +24,15 @@ def peak_for(k: float, signed: bool, shift: int) -> tuple[int, int]:
     peak = max(whole // int(np.clip(np.ceil(k - 1e-9), 1, whole)), 1)
     exact = max(fixed.div(whole, peak), 1)
     return min(fixed.div(whole, exact), INT32_MAX), exact
+
+
+def label_for(
+    q: int, peak: int, signed: bool, input_q: int, whole: Callable[[float], int] = round
+) -> tuple[int, int]:
+    """The weightsQ that brings the output's Q nearest to `q`, and the Q that it gives."""
+    top = fixed.top(signed)
+    weights_q = int(np.clip(whole(256 * q * peak / (top * input_q)), 1, INT32_MAX))
+    return weights_q, max(fixed.div(input_q * weights_q // 256 * top, peak), 1)
 
 
 def set_peak(record: Record, peak: int) -> None:

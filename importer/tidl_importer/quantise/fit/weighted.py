@@ -155,16 +155,14 @@ def _within_output_limit(fit: LayerFit, target: Target) -> Target:
 def _scale(fit: LayerFit, target: Target) -> _Scale:
     """K follows from the weights' range, and weightsQ then only labels the output's scale."""
     low, high = _weight_range(fit, target)
-    one, top = 1 << fit.shift, fixed.top(fit.node.signed)
+    one = 1 << fit.shift
     finest_k = (high - low) / fit.levels * one if high > low else _K_FOR_NO_WEIGHTS
     # For a very small output, weightsQ's 32 bits limit how fine the weights can be.
     finest_k = max(finest_k, 256 * target.q * one / (fit.input_q * INT32_MAX))
     peak, k = storing.peak_for(_usual_k(fit, target, finest_k), fit.node.signed, fit.shift)
-    label = 256 * target.q * peak / (top * fit.input_q)
     # Rounding up keeps a peak that is meant to be at a ReLU6's clip from lying above it.
-    weights_q = ceil(label) if fit.node in fit.plan.clipping else round(label)
-    weights_q = int(np.clip(weights_q, 1, INT32_MAX))
-    q = max(fixed.div(fit.input_q * weights_q // 256 * top, peak), 1)
+    whole = ceil if fit.node in fit.plan.clipping else round
+    weights_q, q = storing.label_for(target.q, peak, fit.node.signed, fit.input_q, whole)
     zero = round(-low / (high - low) * fit.levels) if high > low else 0
     return _Scale(peak, weights_q, zero, target.encoding.step(q) * k / one)
 
@@ -223,8 +221,7 @@ def _rounded(fit: LayerFit, target: Target, scale: _Scale) -> Rounded:
     problem = Problem(
         np.ascontiguousarray(fit.by_group(fit.weights_in(unit))),
         fit.by_group((fit.on_bytes.biases - offset) / unit),
-        -scale.zero,
-        fit.levels - scale.zero,
+        (-scale.zero, fit.levels - scale.zero),
         fit.by_group(_cost(fit, target)),
     )
     if fit.patches is None:

@@ -79,7 +79,7 @@ class Observed:
     places: Array
     rows: Array
     # Each channel's highest values, one from each of the frames that go highest; and the lowest,
-    # leaving out what a ReLU after a sum takes away.
+    # leaving out what a ReLU after a sum takes away, and where a curve is flat.
     highs: Array
     lows: Array
     # How many distinct frames those come from.
@@ -176,6 +176,23 @@ def is_rectified_addend(node: Node, graph: Graph) -> bool:
     return summed and not others and node.signed and not user.signed
 
 
+def flat_below(node: Node, graph: Graph) -> float:
+    """The value under which the node's readers, if all are curves, cannot tell values apart."""
+    if node in graph.output_nodes or not node.inputs or not node.signed:
+        return -np.inf
+    if isinstance(node.op, ops.Affine) and node.op.slopes is not None:
+        return -np.inf  # it is observed before its slopes
+    floors = []
+    for user in graph.users[node]:
+        if isinstance(user.op, ops.Curve):
+            floors.append(user.op.flat_below)
+        elif isinstance(user.op, ops.Slice | ops.Concat):
+            floors.append(flat_below(user, graph))
+        else:
+            return -np.inf
+    return min(floors)
+
+
 def observe(
     graph: Graph, read: FrameReader, total: int, distinct: int, spare: int, progress: Progress
 ) -> Statistics:
@@ -234,7 +251,9 @@ def observe(
             highs, negated = kept[node].astype(np.float64)
             known = places[node][:studied], rows[node][:studied]
             bounds = np.concatenate([of_spare[node][0, :1], -of_spare[node][1, :1]])
-            result[node] = Observed(node, *known, highs, -negated, frames, bounds)
+            floor = flat_below(node, graph)
+            highs, lows, bounds = (np.maximum(x, floor) for x in (highs, -negated, bounds))
+            result[node] = Observed(node, *known, highs, lows, frames, bounds)
         return result
 
     with progress("Running the float model", total + spare) as advance:

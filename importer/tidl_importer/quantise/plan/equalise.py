@@ -9,6 +9,7 @@ This generalises cross-layer equalisation (ICCV 2019), which evens out pairs of 
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -106,7 +107,12 @@ def equalise(
         pulls = [pull for term in terms for pull in term.pulls(gain)]
         indexes, down, up = map(np.concatenate, zip(*pulls, strict=True))
         down, up = (np.bincount(indexes, pull, len(gain)) + 1e-200 for pull in (down, up))
+        for result, *factors in reversed(ties.products):
+            for pull, factor in product((down, up), factors):
+                np.add.at(pull, factor, pull[result])
         gain *= ((up / down) ** (_PACE / (_POWER + 2))).clip(0.5, 2)
         gain = gain.clip(np.maximum(floors, 1 / _GAIN_LIMIT), _GAIN_LIMIT)
         gain[UNIT_GAIN] = 1
+        for result, first, second in ties.products:
+            gain[result] = gain[first] * gain[second]
     return gain

@@ -83,9 +83,9 @@ def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node,
             continue
         if (routed := routed_from(node)) is not None:
             offsets[node] = np.concatenate(inputs)[routed]
-        elif not isinstance(op, ops.Weighted):
+        elif not isinstance(op, ops.Weighted | ops.Curve):
             offsets[node] = np.sum(inputs, axis=0)
-        elif isinstance(op, ops.Conv | ops.Dense) or (isinstance(op, ops.Affine) and op.is_linear):
+        elif not isinstance(op, ops.Deconv) and (not isinstance(op, ops.Affine) or op.is_linear):
             seen = observed[node]
             summed = any(isinstance(user.op, ops.Eltwise) for user in graph.users[node])
             middle = (seen.highs[:4].mean(axis=0) + seen.lows[:4].mean(axis=0)) / 2
@@ -104,8 +104,8 @@ def is_plain_sum(node: Node) -> bool:
 
 def _takes_offset(user: Node, movable: set[Node]) -> bool:
     op = user.op
-    if isinstance(op, ops.Deconv):
-        return False
+    if isinstance(op, ops.Deconv | ops.Curve):
+        return isinstance(op, ops.Curve)
     if isinstance(op, ops.Weighted):
         padded = isinstance(op, ops.Conv) and op.reads_padding(user.input.shape)
         return is_rounded(user) and not padded

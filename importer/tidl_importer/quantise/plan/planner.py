@@ -7,12 +7,18 @@ import numpy as np
 
 from tidl_importer.config.steps import Step, Steps
 from tidl_importer.ir import ops
+from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
-from tidl_importer.quantise.observe.statistics import Observed, is_rectified_addend, is_rounded
+from tidl_importer.quantise.observe.statistics import (
+    Observed,
+    flat_below,
+    is_rectified_addend,
+    is_rounded,
+)
 from tidl_importer.quantise.plan import logits
 from tidl_importer.quantise.plan.equalise import equalise
 from tidl_importer.quantise.plan.extents import (
@@ -75,13 +81,12 @@ class Planner:
         weighted = [node for node in self.rounded if isinstance(node.op, ops.Weighted)]
         gains = tie(graph, {}).gains
         uses = np.bincount(np.concatenate([[UNIT_GAIN], *(gains[node] for node in weighted)]))
-        summed = {
-            i for n in self.rounded if isinstance(n.op, ops.Eltwise) for i in gains[n].tolist()
-        }
+        merges = [node for node in self.rounded if isinstance(node.op, ops.Eltwise)]
+        merged = {i for node in merges for x in node.inputs for i in gains[x].tolist()}
         self.own_gains = {
             n
             for n in weighted
-            if (uses[gains[n]] == 1).all() and summed.isdisjoint(gains[n].tolist())
+            if (uses[gains[n]] == 1).all() and merged.isdisjoint(gains[n].tolist())
         }
         self._gains: dict[Steps, Array] = {}
         self._windows: dict[Node, logits.Interval] = {}
@@ -118,7 +123,9 @@ class Planner:
                 gain[ties.gains[node]] * scale,
                 offsets[node],
                 centred=node in result.mean_free,
-                floored=node in centred or is_rectified_addend(node, self.graph),
+                floored=node in centred
+                or is_rectified_addend(node, self.graph)
+                or flat_below(node, self.graph) > -np.inf,
             )
             alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
             q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))
@@ -163,7 +170,7 @@ class Planner:
         for node in real_ends(self.graph):
             if (own := ranges.pop(ties.range_of[node], None)) and node not in windowed:
                 steps[ties.range_of[node]] = own.output_step()
-        merges = [node for node in self.rounded if isinstance(node.op, ops.Eltwise)]
+        merges = [n for n in self.rounded if isinstance(n.op, ops.Eltwise) and not is_product(n.op)]
         sums = [tuple(ties.range_of[x] for x in (node, *node.inputs)) for node in merges]
         steps |= least_error_steps(ranges, sums) if clip else {}
         for total, *parts in reversed(sums):
@@ -200,7 +207,8 @@ class Planner:
 
     def _drift(self, node: Node, ties: Ties, q: float) -> float:
         """The gain that cancels what a later global average or Concat does to the scale."""
-        if not isinstance(node.op, ops.Weighted) or node.op.activation is ops.Activation.RELU6:
+        op = node.op
+        if not isinstance(op, ops.Weighted | ops.Curve) or op.activation is ops.Activation.RELU6:
             return 1.0
         user, *others = self.graph.users[node] or [node]
         if others or node in self.graph.output_nodes:

@@ -2,7 +2,8 @@
 
 A layer with weights can give each output channel any gain, if the layers with weights after it
 undo that. In between, gains pass through: an EltWise needs those of its inputs equal, and an
-output needs them 1. Tensors that pass bytes on, or meet in a Concat, share one range.
+output needs them 1. Tensors that pass bytes on, or meet in a Concat, share one range. A product's
+gain is that of its inputs multiplied, and its Q has nothing to do with theirs.
 """
 
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidl_importer.ir import ops
+from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.quantise.ends import is_head, real_ends
@@ -48,6 +50,8 @@ class Ties:
     # The first of the nodes that share a node's range; and of those whose Qs are linked to its.
     range_of: dict[Node, Node]
     family_of: dict[Node, Node]
+    # For each product in order, the indexes of its gains and those of its two inputs.
+    products: list[list[Array]]
 
 
 def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
@@ -64,7 +68,7 @@ def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
             gains[node] = np.concatenate([gains[source] for source in node.inputs])[routed]
             ranges.join(links)
             families.join(links)
-        elif isinstance(node.op, ops.Eltwise | ops.GlobalPool):
+        elif isinstance(node.op, ops.Eltwise | ops.GlobalPool) and not is_product(node.op):
             gains[node] = gains[node.input]
             equal.append((gains[node], gains[node.inputs[-1]]))
             families.join(links)
@@ -83,4 +87,5 @@ def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
         count,
         {node: nodes[ranges.find(position[node])] for node in nodes},
         {node: nodes[families.find(position[node])] for node in nodes},
+        [[names[gains[x]] for x in (n, *n.inputs)] for n in nodes if is_product(n.op)],
     )
