@@ -122,12 +122,9 @@ def test_wide_concat_is_nested_until_it_fits(count, concats):
 
 def test_eltwise_with_coefficients_and_many_inputs():
     x = source(2, 3, 5)
-    branches = tuple(
-        then(x, conv(2, 2, Window((k, k), before=(k // 2,) * 2, after=(k // 2,) * 2)))
-        for k in (1, 3, 5)
-    )
+    branches = tuple(then(x, conv(2, k), ops.Clip(), conv(k, 2)) for k in (2, 3, 5))
     graph = legal(then(branches, ops.Eltwise(coefficients=(2, -1, 0.5)), ops.Clip()))
-    assert kinds(graph) == "Conv Conv Conv Eltwise Eltwise"
+    assert kinds(graph) == "Conv Conv Conv Conv Conv Conv Eltwise Eltwise"
 
 
 def test_concat_of_mixed_signs():

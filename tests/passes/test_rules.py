@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 from support.common import assert_close, sqnr
-from support.graphs import conv, dense, frames_for, graph_of, normal, source, square, then
+from support.graphs import (
+    conv,
+    dense,
+    frames_for,
+    gather,
+    graph_of,
+    host_pad,
+    normal,
+    source,
+    square,
+    then,
+)
 from tidl_importer import passes
 from tidl_importer.ir import ops
 from tidl_importer.ir.curve import Term
@@ -36,11 +47,20 @@ FLATTEN, TO_HWC = ops.Reshape((192,)), ops.Transpose((1, 2, 0))
 EDGES = ops.EdgeScale(np.r_[1.1, np.ones(4), 1.1], np.r_[1.2, np.ones(6), 1.2])
 PRODUCT = ops.Eltwise(ops.Combine.PRODUCT)
 TANH = (Term(ops.HostOp.of("tanh"), (0,)),)
+PARTS = tuple(then(MAP, conv(4, 1 + i)) for i in range(17))
 UNEVEN = Window((3, 3), (2, 2), after=(1, 1))
 
 
 def resize(grid, factor):
     return ops.Resize(grid.positions(6, 6 * factor), grid.positions(8, 8 * factor))
+
+
+def spelled_softmax(x):
+    def reduced(node, function):
+        return then(node, ops.HostOnly("reduce", {"function": function, "axes": [0]}, (1, 6, 8)))
+
+    powers = then((x, reduced(x, "max")), ops.HostOnly("difference"), ops.HostOnly("exp"))
+    return then((powers, reduced(powers, "sum")), ops.HostOnly("quotient"))
 
 
 def ssd_heads():
@@ -66,7 +86,7 @@ EXAMPLES = {
     "argmax_over_channels": then(VECTOR, ops.ArgMax()),
     "merge_rearrangements": then(MAP, TO_HWC, ops.Transpose((2, 0, 1))),
     "reorder_dense_inputs": then(MAP, TO_HWC, FLATTEN, dense(192, 3)),
-    "shuffle_as_convolution": then(
+    "part_of_chain_as_layer": then(
         MAP, ops.Reshape((2, 2, 48)), ops.Transpose((1, 0, 2)), ops.Reshape((4, 6, 8))
     ),
     "depth_to_space_as_deconvolution": then(
@@ -99,8 +119,8 @@ EXAMPLES = {
     "fold_sparse_dense": then(VECTOR, ops.Dense.of(np.diag([1, 2, 3, 4]), normal(4)), dense(4, 3)),
     "embed_deconvolution": then(MAP, ops.Deconv(normal(4, 1, 2, 2), groups=4, window=square(2, 2))),
     "deconvolution_as_convolution": then(MAP, ops.Deconv(normal(2, 4, 3, 3), window=square(3, 2))),
-    "nearest_resize": then(MAP, ops.Resize(np.arange(24) // 4, np.arange(32) // 4)),
-    "bilinear_resize": then(MAP, resize(ops.Grid.HALF_PIXEL, 2)),
+    "resize_as_filter": then(MAP, ops.Resize(np.arange(24) // 4, np.arange(32) // 4)),
+    "resize_with_edges": then(MAP, resize(ops.Grid.HALF_PIXEL, 2)),
     "approximate_resize": then(MAP, resize(ops.Grid.ALIGN_CORNERS, 2)),
     "split_stride": then(LARGE, conv(2, 3, square(3, 4))),
     "write_out_dilation": then(LARGE, conv(2, 3, square(3, dilation=3))),
@@ -124,7 +144,7 @@ EXAMPLES = {
     "partial_slice_as_selection": then(MAP, ops.Slice(1, 3)),
     "double_single_channel": then(source(1, 3, 5), conv(1, 2)),
     "align_dense_input": then(VECTOR, dense(4, 5), dense(5, 3)),
-    "split_wide_concat": then(tuple(then(MAP, conv(4, 1 + i)) for i in range(17)), ops.Concat()),
+    "split_wide_concat": then(PARTS, ops.Concat()),
     "split_wide_eltwise": then((MAP, RECTIFIED, then(MAP, SHIFT)), ops.Eltwise()),
     "fuse_pooling": then(MAP, conv(4, 2), ops.Pool(square(2, 2))),
     "average_as_convolution": then(MAP, ops.Pool(square(3, pad=1), average=True)),
@@ -139,6 +159,23 @@ EXAMPLES = {
     "flatten_global_pooling": then(MAP, ops.GlobalPool(), ops.Reshape((4,))),
     "drop_idle_relu": then((RECTIFIED, RECTIFIED), ops.Eltwise(activation=ops.Activation.RELU)),
     "merge_narrow_groups": then(source(16, 3, 5), conv(16, 16, groups=8)),
+    "whole_chain_as_layer": then(
+        (gather(MAP, [0, 2, 4], 1), gather(MAP, [1, 3, 5], 1)), ops.Concat()
+    ),
+    "merge_lowest_pad": then(host_pad(MAP, "constant", -np.inf), ops.Pool(square(3, 2))),
+    "spelled_softmax": spelled_softmax(MAP),
+    "sink_input_affine": host_pad(then(PIXELS, SHIFT), "reflect"),
+    "merge_branches": then(
+        (then(MAP, SHIFT), then(MAP, conv(4, 4, square(3, pad=1)))), ops.Eltwise()
+    ),
+    "drop_idle_stride": then(source(2, 3, 4), conv(2, 3, square(3, 3))),
+    "extend_earlier_concat": then(
+        (then(PARTS[:16], ops.Concat()), then(PARTS, ops.Concat())), ops.Concat()
+    ),
+    "narrow_before_average": then(
+        source(400, 3, 4), ops.Pool(square(3, pad=1), average=True), conv(400, 2)
+    ),
+    "fold_selection_backward": then(MAP, conv(4, 4), ops.Conv.selecting(np.array([2, -1, 0]), 4)),
     "give_bias": then(MAP, ops.Conv(normal(2, 4, 1, 1))),
 }
 

@@ -62,3 +62,14 @@ def frames_for(graph):
 
 def square(kernel, stride=1, pad=0, dilation=1):
     return Window((kernel, kernel), (stride, stride), (dilation, dilation), (pad, pad), (pad, pad))
+
+
+def gather(x, indices, axis):
+    shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
+    return then(x, ops.HostOnly("gather", {"indices": np.array(indices), "axis": axis}, shape))
+
+
+def host_pad(x, mode, value=0):
+    """One line on every side of a map."""
+    attributes = {"amounts": [[0, 0], [1, 1], [1, 1]], "mode": mode, "value": np.array(value, "f")}
+    return then(x, ops.HostOnly("pad", attributes, (x.channels, x.shape[1] + 2, x.shape[2] + 2)))

@@ -12,8 +12,16 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.graph import Graph
 from tidl_importer.ir.rewrite import Rewrite, Rule, rewrite
-from tidl_importer.passes.canonicalise import curves, detection, rearrange, saturation, simplify
-from tidl_importer.passes.fold import affine, neighbours
+from tidl_importer.passes.canonicalise import (
+    curves,
+    detection,
+    host_patterns,
+    picks,
+    rearrange,
+    saturation,
+    simplify,
+)
+from tidl_importer.passes.fold import affine, branches, neighbours
 from tidl_importer.passes.legalise import (
     channels,
     convolutions,
@@ -25,6 +33,7 @@ from tidl_importer.passes.legalise import (
     pools,
     published_forms,
     ramps,
+    resizing,
     scales,
     upsampling,
 )
@@ -66,6 +75,9 @@ _TIDY = [
     simplify.whole_map_pool_as_global,
     simplify.spatial_slice_as_crop,
     simplify.merge_pad,
+    simplify.drop_idle_stride,
+    host_patterns.merge_lowest_pad,
+    host_patterns.spelled_softmax,
     simplify.flatten_softmax,
     simplify.argmax_over_channels,
     rearrange.merge_rearrangements,
@@ -111,15 +123,21 @@ CANONICAL = [
           [saturation.drop_idle_limits]),
     Phase("SSD heads", "tidying would change their shape", [detection.planar_detection]),
     Phase("tidy", "later rules then meet one spelling of each thing", _TIDY),
+    Phase("picks", "a whole chain makes fewer layers than its parts", [picks.whole_chain_as_layer]),
     Phase("shuffles", "as layers with weights, they can be folded",
-          [rearrange.shuffle_as_convolution, rearrange.depth_to_space_as_deconvolution]),
+          [picks.part_of_chain_as_layer, rearrange.depth_to_space_as_deconvolution]),
     Phase("curves", "folding would take their parts away", [curves.gather_curve]),
     Phase("clips", "once merged, they become activations that can be fused",
           [simplify.rectifier_as_affine, simplify.clip_as_affine],
           outputs=[rearrange.leave_views_to_host]),
     Phase("channel scales", "a scale and shift can be folded, and a convolution cannot",
           [published_forms.pointwise_depthwise_as_affine]),
-    Phase("fold backward", "it leaves less to round than folding forward", _TIDY + _BACKWARD),
+    Phase("fold backward", "it leaves less to round than folding forward",
+          [*_TIDY, *_BACKWARD, branches.merge_branches]),
+    Phase("selections", "a scale folded into one would hide it",
+          [neighbours.fold_selection_backward, neighbours.fold_selection]),
+    Phase("plain pixels", "folding backward would move the scale back again",
+          [host_patterns.sink_input_affine]),
 ]  # fmt: skip
 FOR_DEVICE = [
     Phase("gates", "the scale that they give up can then be folded",
@@ -136,15 +154,19 @@ FOR_DEVICE = [
           [flat.flat_prelu_as_dense, flat.flat_affine_as_dense, neighbours.fold_sparse_dense]),
     Phase("upsampling", "it makes convolutions, whose sizes are not yet legal",
           [gates.repeat_pixel, upsampling.embed_deconvolution,
-           upsampling.deconvolution_as_convolution, upsampling.nearest_resize,
-           upsampling.bilinear_resize, upsampling.approximate_resize]),
+           upsampling.deconvolution_as_convolution, resizing.resize_as_filter,
+           resizing.resize_with_edges, resizing.approximate_resize]),
     Phase("crops", "upsampling leaves some that the next layer can take", [simplify.merge_pad]),
+    Phase("fewer parts", "what is narrow enough need not be split below",
+          [merges.extend_earlier_concat, pools.narrow_before_average]),
     Phase("sizes", "the device limits windows, channels and inputs", _SIZES),
     Phase("fuse pooling", "convolutions are final by now", [neighbours.fuse_pooling]),
     Phase("averages", "those not fused have no verified rounding", [pools.average_as_convolution]),
     Phase("edges in weights", "an InnerProduct takes them at no cost", [edges.fold_edge_scale]),
     Phase("edges", "the device treats all positions alike",
           [edges.edge_scale_as_convolution, edges.drop_edge_scale]),
+    Phase("fold into averages", "they are convolutions by now",
+          [affine.fuse_activation, affine.fold_into_convolution]),
     Phase("sizes again", "averages and edges made new convolutions", _SIZES),
     Phase("global averages", "only now is it known whether a neighbour can take the correction",
           [scales.correct_global_average],
@@ -165,7 +187,7 @@ FOR_DEVICE = [
 PHASES = CANONICAL + FOR_DEVICE
 
 # These cost several records each, so they give way in a net that is short of records.
-_COSTLY = {edges.edge_scale_as_convolution, upsampling.bilinear_resize}
+_COSTLY = {edges.edge_scale_as_convolution, resizing.resize_with_edges}
 # These use strideOffsetMethod 1, which the older layout holds for the whole net or not at all.
 _CENTRING = {offsets.centre_window, offsets.centre_even_kernel}
 

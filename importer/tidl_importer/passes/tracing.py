@@ -1,5 +1,7 @@
 """Following values through reshapes, transposes and Concats."""
 
+from typing import TypeGuard
+
 import numpy as np
 
 from tidl_importer.ir import ops
@@ -9,6 +11,10 @@ from tidl_sim.fixed import Array
 
 def rearranges(node: Node) -> bool:
     return isinstance(node.op, ops.Reshape | ops.Transpose)
+
+
+def is_host(op: ops.Op, *kinds: str) -> TypeGuard[ops.HostOnly]:
+    return isinstance(op, ops.HostOnly) and op.kind in kinds
 
 
 def is_flatten(node: Node) -> bool:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.rewrite import Context, rule
@@ -53,33 +52,6 @@ def reorder_dense_inputs(node: Node, context: Context) -> Node | None:
     return node.becomes(replace(op, weights=op.weights[:, np.argsort(index)]), joined)
 
 
-@rule("channel shuffle or space-to-depth written as a convolution")
-def shuffle_as_convolution(node: Node, context: Context) -> Node | None:
-    """Write a rearrangement as a convolution, if each output channel is one input channel on a
-    grid.
-
-    Before:  y = Reshape(Transpose(Reshape(x))), a channel shuffle or space-to-depth by b
-    After:   y = Conv(x, b x b, stride b), with a single 1 in each output's kernel
-    """
-    if not rearranges(node) or len(node.shape) != 3:
-        return None
-    source, index = traced(node)
-    if len(source.shape) != 3 or in_order(index) or node.channels > sizes.MAX_CHANNELS:
-        return None
-    block, left = np.divmod(source.shape[1:], node.shape[1:])
-    if left.any():
-        return None
-    channel, row, column = np.unravel_index(index[:, 0, 0], source.shape)
-    if row.max() >= block[0] or column.max() >= block[1]:
-        return None
-    grid = np.arange(source.size // source.channels).reshape(source.shape[1:])
-    if not (index - index[:, :1, :1] == grid[:: block[0], :: block[1]]).all():
-        return None
-    weights = np.zeros((node.channels, source.channels, *block), np.float32)
-    weights[np.arange(node.channels), channel, row, column] = 1
-    return node.becomes(ops.Conv(weights, window=Window(pair(block), pair(block))), source)
-
-
 @rule("depth-to-space written as a deconvolution")
 def depth_to_space_as_deconvolution(node: Node, context: Context) -> Node | None:
     """Write a rearrangement that spreads channels over blocks of pixels as a deconvolution.
@@ -95,8 +67,8 @@ def depth_to_space_as_deconvolution(node: Node, context: Context) -> Node | None
     if source.channels**2 > MAX_TENSOR_SIZE:  # the count of the weights below
         return None
     block, left = np.divmod(node.shape[1:], source.shape[1:])
-    if left.any():
-        return None
+    if left.any() or block[0] != block[1] or int(block[0]).bit_count() != 1:
+        return None  # the device has no such deconvolution, and the host would rather reshape
     area = source.size // source.channels
     grid = np.arange(area).reshape(source.shape[1:]).repeat(block[0], 0).repeat(block[1], 1)
     channel = index[:, : block[0], : block[1]] // area

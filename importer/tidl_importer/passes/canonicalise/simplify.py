@@ -104,9 +104,12 @@ def drop_softmax_before_argmax(node: Node, context: Context) -> Node | None:
     Before:  y = ArgMax(Softmax(x))
     After:   y = ArgMax(x)
     """
-    if not isinstance(node.op, ops.ArgMax) or not isinstance(node.input.op, ops.Softmax):
+    if not isinstance(op := node.op, ops.ArgMax):
         return None
-    return node.becomes(node.op, node.input.input) if node.input.op.axis == node.op.axis else None
+    match node.input.op:
+        case ops.Softmax(axis) | ops.HostOnly("log-softmax", {"axis": axis}) if axis == op.axis:
+            return node.becomes(op, node.input.input)
+    return None
 
 
 @rule()
@@ -206,3 +209,25 @@ def merge_pad(node: Node, context: Context) -> Node | None:
         return None
     counted_before, counted_after = map(pair, first + op.counted)
     return node.becomes(ops.Pool(window, op.average, (counted_before, counted_after)), source)
+
+
+@rule()
+def drop_idle_stride(node: Node, context: Context) -> Node | None:
+    """Along an axis with one window the stride is never taken, so choose one that the device has.
+
+    Before:  y = Conv(x, 3x3, stride 3), where x is 3x3; or Conv(x, 1x3, stride 1x2) on one row
+    After:   y = Conv(x, 3x3, stride 1); or Conv(x, 1x3, stride 2x2)
+    """
+    op = node.op
+    if not isinstance(op, ops.Conv | ops.Pool) or op.window.stride in sizes.CONV_STRIDES:
+        return None
+    size = node.input.shape[1:]
+    output = op.window.output(size)
+    taken = {stride for stride, count in zip(op.window.stride, output, strict=True) if count > 1}
+    if len(taken) > 1:
+        return None
+    for stride in taken or (1, 2):
+        window = replace(op.window, stride=(stride, stride))
+        if window != op.window and window.output(size) == output:
+            return node.becomes(replace(op, window=window), node.input)
+    return None

@@ -15,6 +15,8 @@ def is_open(op: ops.Op) -> bool:
     """Whether nothing but a linear function has been applied."""
     if isinstance(op, ops.Affine):
         return op.is_linear
+    if isinstance(op, ops.Conv) and op.pool:
+        return False
     return isinstance(op, ops.Weighted | ops.Eltwise) and op.activation is ops.Activation.NONE
 
 

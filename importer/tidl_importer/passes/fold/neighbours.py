@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
@@ -12,27 +13,66 @@ from tidl_importer.passes.tracing import (
     is_flatten,
 )
 from tidl_runtime.arrays import floats
-from tidl_runtime.windows import Window
+from tidl_runtime.windows import Window, pair
 
 
-@rule("channel selection before it folded into its weights")
+@rule("selection before it folded into its weights")
 def fold_selection(node: Node, context: Context) -> Node | None:
-    """A 1x1 convolution that only picks channels costs nothing inside the next one.
+    """A convolution that only picks values costs little or nothing inside the next one.
 
-    Before:  y = Conv(x's channels in another order, W)
-    After:   y = Conv(x, W with its inputs in x's order)
+    Before:  y = Conv(x's channels in another order, W), or Conv(SpaceToDepth(x, 2), 3x3)
+    After:   y = Conv(x, W with its inputs in x's order), or Conv(x, 6x6, stride 2)
     """
     if not isinstance(op := node.op, ops.Conv) or op.groups > 1:
         return None
-    first = node.input.op
-    if not isinstance(first, ops.Conv) or first.window != Window((1, 1)) or first.groups > 1:
+    if not isinstance(first := node.input.op, ops.Conv) or not _only_picks(first):
         return None
-    matrix = first.weights[:, :, 0, 0]
-    picks = ((matrix == 1).sum(axis=1) == 1).all() and np.count_nonzero(matrix) == len(matrix)
-    if not picks or first.bias is not None or not is_open(first) or first.inputs > first.outputs:
+    block, source = first.window.kernel, node.input.input
+    tiles_map = source.shape[1:] == pair(np.multiply(node.input.shape[1:], block))
+    if first.window != Window(block, block) or not tiles_map:
         return None
-    weights = floats(np.einsum("oihw,ij->ojhw", op.weights, matrix, optimize=True))
-    return node.becomes(replace(op, weights=weights), node.input.input)
+    own = op.window
+    kernel, stride, before, after = (
+        pair(np.multiply(block, lengths))
+        for lengths in (own.kernel, own.stride, own.before, own.after)
+    )
+    small = stride in sizes.CONV_STRIDES and max(kernel) < sizes.MAX_KERNEL
+    if block != (1, 1) and (own.dilation != (1, 1) or not small):
+        return None
+    saved = first.weights.size if context.read_once(node.input) else 0
+    if op.outputs * first.inputs * kernel[0] * kernel[1] > op.weights.size + saved:
+        return None
+    weights = np.einsum("oihw,ijyx->ojhywx", op.weights, first.weights, optimize=True)
+    weights = floats(weights).reshape(op.outputs, first.inputs, *kernel)
+    window = Window(kernel, stride, own.dilation, before, after)
+    return node.becomes(replace(op, weights=weights, window=window), source)
+
+
+@rule("channel selection after it folded into its weights")
+def fold_selection_backward(node: Node, context: Context) -> Node | None:
+    """Let a convolution compute only the channels that are picked from it, in their order.
+
+    Before:  y = the even channels of Conv(x, W)
+    After:   y = Conv(x, the even rows of W)
+    """
+    if not isinstance(op := node.op, ops.Conv) or not isinstance(first := node.input.op, ops.Conv):
+        return None
+    if op.window != Window((1, 1)) or first.groups > 1 or not context.read_once(node.input):
+        return None
+    if op.outputs > op.inputs or not _only_picks(op):
+        return None
+    picks = op.weights[:, :, 0, 0]
+    picked = first.keeping(picks.argmax(axis=1))
+    zeroed = picked.followed_by(picks.max(axis=1), np.zeros(op.outputs, np.float32))
+    return node.absorbing(node.input, zeroed)
+
+
+def _only_picks(op: ops.Conv) -> bool:
+    """Whether each output is one input value, or zero."""
+    if op.groups > 1 or op.bias is not None or not is_open(op):
+        return False
+    taps = np.count_nonzero(op.weights.reshape(op.outputs, -1), axis=1)
+    return bool(taps.max() == 1 and taps.sum() == np.count_nonzero(op.weights == 1))
 
 
 @rule()

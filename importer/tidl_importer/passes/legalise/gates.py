@@ -7,14 +7,13 @@ from itertools import product
 import numpy as np
 
 from tidl_importer.device import sizes
-from tidl_importer.device.forms import DOUBLING
 from tidl_importer.ir import ops
 from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.legalise.merges import requantised
-from tidl_runtime.arrays import floats
+from tidl_importer.passes.legalise.upsampling import REPEAT, doubling
 from tidl_runtime.windows import Pair, Window, pair
 
 _COMBINES = {
@@ -23,8 +22,6 @@ _COMBINES = {
     "product": ops.Eltwise(ops.Combine.PRODUCT),
     "maximum": ops.Eltwise(ops.Combine.MAX),
 }
-# A 4x4 deconvolution with these taps along each axis writes every value twice.
-_REPEAT = (0, 1, 1, 0)
 
 
 @rule("smaller input repeated to the size of the other")
@@ -92,10 +89,9 @@ def repeat_pixel(node: Node, context: Context) -> Node | None:
     """
     if not isinstance(node.op, ops.Resize) or node.input.shape[1:] != (1, 1):
         return None
-    taps = floats(np.tile(np.outer(_REPEAT, _REPEAT), (node.channels, 1, 1, 1)))
     x = node.input
     for size in _sizes_up_to(pair(node.shape[1:])):
-        op: ops.Op = ops.Deconv(taps, groups=node.channels, window=DOUBLING)
+        op: ops.Op = doubling(node.channels, REPEAT)
         if size != (2 * x.shape[1], 2 * x.shape[2]):
             op = ops.Pool(Window(pair(np.subtract(x.shape[1:], size) + 1)))
         x = node.derive("x".join(map(str, size)), op, x)

@@ -22,6 +22,23 @@ def split_wide_concat(node: Node, context: Context) -> Node | None:
     return node.becomes(node.op, node.derive(f"part{len(tail)}", node.op, *head), *tail)
 
 
+@rule()
+def extend_earlier_concat(node: Node, context: Context) -> Node | None:
+    """Let a Concat with too many inputs start from one that has all but the last, as in DenseNet.
+
+    Before:  a = Concat(x1, ..., x16), y = Concat(x1, ..., x17)
+    After:   y = Concat(a, x17)
+    """
+    if not isinstance(op := node.op, ops.Concat):
+        return None
+    earlier = context.shared.get((op.axis, node.inputs[:-1]))
+    result = None
+    if earlier and len(node.inputs) > MAX_LAYER_INPUTS:
+        result = node.becomes(op, earlier, node.inputs[-1])
+    context.shared[op.axis, node.inputs] = result or node
+    return result
+
+
 @rule("EltWise of over 2 inputs done in pairs")
 def split_wide_eltwise(node: Node, context: Context) -> Node | None:
     """Combine inputs two at a time.
@@ -55,4 +72,8 @@ def sign_concat_inputs(node: Node, context: Context) -> Node | None:
     """
     if not isinstance(node.op, ops.Concat) or len({x.signed for x in node.inputs}) == 1:
         return None
-    return node.becomes(node.op, *(x if x.signed else requantised(x, node) for x in node.inputs))
+    signed = (
+        x if x.signed else context.shared.setdefault(("signed", x), requantised(x, node))
+        for x in node.inputs
+    )
+    return node.becomes(node.op, *signed)

@@ -8,6 +8,7 @@ from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.legalise.edges import MAX_EDGE_CHANNELS
 from tidl_runtime.windows import Window, pair
 
 HALVING = Window((2, 2), (2, 2))
@@ -77,6 +78,28 @@ def split_wide_max(node: Node, context: Context) -> Node | None:
         after=pair(window.after - after),
     )
     return node.becomes(ops.Pool(rest), node.derive("first", ops.Pool(first), node.input))
+
+
+@rule("1x1 convolution moved ahead of a wide average, which then has fewer channels")
+def narrow_before_average(node: Node, context: Context) -> Node | None:
+    """Swap the two where the average is too wide for one layer, or for an exact edge.
+
+    Before:  y = Conv(Pool(x, 3x3 average), 1x1, 2,048 channels to 192)
+    After:   y = Pool(Conv(x, 1x1), 3x3 average), and then the bias and the activation
+    """
+    op = node.op
+    if not isinstance(op, ops.Conv) or not isinstance(pool := node.input.op, ops.Pool):
+        return None
+    if not pool.average or pool.window.stride != (1, 1) or not context.read_once(node.input):
+        return None
+    source = node.input.input
+    has_edge = any(np.ptp(factors) for factors in pool.divisors(source.shape[1:]))
+    most = MAX_EDGE_CHANNELS if has_edge else sizes.MAX_GROUPS
+    if op.window != Window((1, 1)) or not op.outputs <= most < op.inputs:
+        return None
+    linear = replace(op, bias=None, activation=ops.Activation.NONE)
+    average = replace(node.input, inputs=(node.derive("early", linear, source),), equals=None)
+    return node.becomes(ops.Affine.of(op.outputs, 1, op.biases, op.activation), average)
 
 
 @rule("average pooling written as a depthwise convolution")

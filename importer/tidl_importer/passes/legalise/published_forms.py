@@ -5,11 +5,10 @@ What no rule here reaches is listed by `tidl_sim.assumptions`.
 
 from dataclasses import replace
 
-import numpy as np
-
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.passes.fold.branches import in_fewer_groups
 from tidl_importer.passes.legalise.convolutions import square_form
 from tidl_importer.passes.legalise.merges import requantised
 from tidl_runtime.windows import Window
@@ -73,11 +72,7 @@ def merge_narrow_groups(node: Node, context: Context) -> Node | None:
     merged = next(enough, 1)
     if merged == 1:
         return None
-    weights = np.zeros((op.outputs, merged, *op.weights.shape[1:]), np.float32)
-    rows = np.arange(op.outputs)
-    weights[rows, rows // outputs % merged] = op.weights
-    weights = weights.reshape(op.outputs, -1, *op.window.kernel)
-    return node.becomes(replace(op, weights=weights, groups=op.groups // merged), node.input)
+    return node.becomes(in_fewer_groups(op, op.groups // merged), node.input)
 
 
 @rule()

@@ -1,6 +1,5 @@
-"""Upsampling, from the device's one deconvolution: depthwise, 4x4, stride 2, pad 1."""
+"""Deconvolutions, from the device's one deconvolution: depthwise, 4x4, stride 2, pad 1."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ from tidl_importer.device.forms import DOUBLING, deconvolution_fits
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
-from tidl_importer.passes.legalise.edges import MAX_EDGE_CHANNELS, EdgeFilter, filter_with_edges
 from tidl_runtime.arrays import floats
 from tidl_runtime.convolution import undilated
 from tidl_runtime.windows import Window, pair
@@ -17,7 +15,7 @@ from tidl_sim.fixed import Array
 
 # Taps of the device's deconvolution, along one axis.
 _ZEROS_BETWEEN = (0, 1, 0, 0)
-_REPEAT = (0, 1, 1, 0)
+REPEAT = (0, 1, 1, 0)
 
 
 @rule("deconvolution written in the device's 4x4 form")
@@ -55,9 +53,11 @@ def deconvolution_as_convolution(node: Node, context: Context) -> Node | None:
     """
     if not isinstance(op := node.op, ops.Deconv) or deconvolution_fits(op):
         return None
-    spaced = _doubled(node, op.window.stride, _ZEROS_BETWEEN)
-    if spaced is None:
+    (stride, across), spaced = op.window.stride, node.input
+    if stride != across or stride.bit_count() != 1:
         return None
+    for step in range(1, stride.bit_length()):
+        spaced = node.derive(f"x{2**step}", doubling(op.inputs, _ZEROS_BETWEEN), spaced)
     before = pair(np.subtract(op.window.span, op.window.before) - 1)
     window = Window(op.window.kernel, dilation=op.window.dilation, before=before)
     conv = ops.Conv(
@@ -70,102 +70,10 @@ def deconvolution_as_convolution(node: Node, context: Context) -> Node | None:
     return node.becomes(conv, spaced)
 
 
-@rule("nearest-neighbour resizing written as a deconvolution or a stride")
-def nearest_resize(node: Node, context: Context) -> Node | None:
-    """Repeat values with the device's deconvolution, or pick them with a stride.
-
-    Before:  y = Resize(x, nearest, by 4)
-    After:   y = Deconv(Deconv(x)), each repeating every value 2x2 times
-    """
-    if not isinstance(op := node.op, ops.Resize):
-        return None
-    size = node.input.shape[1:]
-    if _lies_on(op, size, lambda n, m: np.arange(m) * n // m):
-        if all(n % m == 0 for n, m in zip(size, node.shape[1:], strict=True)):
-            stride = pair(np.floor_divide(size, node.shape[1:]))
-            return node.becomes(ops.Pool(Window((1, 1), stride)), node.input)
-        if repeated := _repeated(node):
-            return node.becomes(repeated.op, *repeated.inputs)
-    return None
+def doubling(channels: int, taps: tuple[int, ...]) -> ops.Deconv:
+    weights = each_channel(channels, np.outer(taps, taps))
+    return ops.Deconv(weights, groups=channels, window=DOUBLING)
 
 
-@rule("bilinear upsampling written as repetition and a filter")
-def bilinear_resize(node: Node, context: Context) -> Node | None:
-    """Interpolate by repeating each value and then smoothing.
-
-    Before:  y = Resize(x, bilinear, by 2)
-    After:   y = x repeated 2x2 times, under a 3x3 filter that treats the edge apart
-    """
-    if not isinstance(op := node.op, ops.Resize) or node.channels > MAX_EDGE_CHANNELS:
-        return None
-    repeated, size = _repeated(node), node.input.shape[1:]
-    for grid in (ops.Grid.HALF_PIXEL, ops.Grid.ASYMMETRIC):
-        if repeated and _lies_on(op, size, grid.positions):
-            axis = _bilinear_filter(node.shape[1] // size[0], grid)
-            filtered = filter_with_edges(node, repeated, axis, axis)
-            return node.becomes(filtered.op, *filtered.inputs)
-    return None
-
-
-@rule("resizing replaced by the closest upsampling that the device has", exact=False)
-def approximate_resize(node: Node, context: Context) -> Node | None:
-    """Upsample on a grid that the device has, where the model's has no exact form.
-
-    Before:  y = Resize(x, bilinear with aligned corners, by 2)
-    After:   y = Resize(x, bilinear on half pixels, by 2), as in `bilinear_resize`
-
-    With too many channels to treat the edge apart, it fades to zero.
-    """
-    if not isinstance(op := node.op, ops.Resize) or (repeated := _repeated(node)) is None:
-        return None
-    if not (op.rows % 1).any() and not (op.columns % 1).any():
-        return node.becomes(repeated.op, *repeated.inputs)
-    asymmetric = _lies_on(op, node.input.shape[1:], ops.Grid.ASYMMETRIC.positions)
-    grid = ops.Grid.ASYMMETRIC if asymmetric else ops.Grid.HALF_PIXEL
-    axis = _bilinear_filter(node.shape[1] // node.input.shape[1], grid)
-    if node.channels <= MAX_EDGE_CHANNELS and not _lies_on(
-        op, node.input.shape[1:], grid.positions
-    ):
-        filtered = filter_with_edges(node, repeated, axis, axis)
-        return node.becomes(filtered.op, *filtered.inputs)
-    taps = len(axis.everywhere)
-    window = Window((taps, taps), before=(taps // 2,) * 2, after=(taps // 2,) * 2)
-    weights = _each_channel(node.channels, axis.everywhere)
-    return node.becomes(ops.Conv(weights, groups=node.channels, window=window), repeated)
-
-
-def _lies_on(op: ops.Resize, size: ops.Shape, positions: Callable[[int, int], Array]) -> bool:
-    return all(
-        np.allclose(own.clip(0, n - 1), positions(n, len(own)).clip(0, n - 1), rtol=0, atol=1e-4)
-        for own, n in zip((op.rows, op.columns), size, strict=True)
-    )
-
-
-def _bilinear_filter(factor: int, grid: ops.Grid) -> EdgeFilter:
-    """Interpolation is repetition and then a box filter that repeats the edge."""
-    if grid is ops.Grid.HALF_PIXEL:
-        box = np.r_[0.5, np.ones(factor - 1), 0.5] / factor
-        beyond = np.cumsum(box)[: factor // 2]  # the share that falls off the map, further in first
-        return EdgeFilter(box, np.r_[0, beyond, beyond[-2::-1], 0], 1, 1)
-    box = np.r_[np.zeros(factor - 1), np.ones(factor)] / factor
-    return EdgeFilter(box, np.r_[np.zeros(factor - 1), np.arange(factor)[::-1] / factor], 0, 1)
-
-
-def _repeated(node: Node) -> Node | None:
-    factors, left = np.divmod(node.shape[1:], node.input.shape[1:])
-    return None if left.any() or factors.max() < 2 else _doubled(node, pair(factors), _REPEAT)
-
-
-def _doubled(node: Node, factors: tuple[int, int], taps: tuple[int, ...]) -> Node | None:
-    """The node's input, doubled with these taps until it is `factors` times the size."""
-    if factors[0] != factors[1] or factors[0].bit_count() != 1:
-        return None
-    x = node.input
-    op = ops.Deconv(_each_channel(x.channels, np.array(taps)), groups=x.channels, window=DOUBLING)
-    for step in range(1, factors[0].bit_length()):
-        x = node.derive(f"x{2**step}", op, x)
-    return x
-
-
-def _each_channel(channels: int, taps: Array) -> Array:
-    return floats(np.tile(np.outer(taps, taps), (channels, 1, 1, 1)))
+def each_channel(channels: int, kernel: Array) -> Array:
+    return floats(np.tile(kernel, (channels, 1, 1, 1)))
