@@ -104,7 +104,7 @@ class Case:
 
     def simulated(self, result, pixels, history=FROZEN):
         pairing = result.verdict.pairing
-        (source,), (contract,) = result.draft.graph.inputs, result.draft.job.contracts
+        (source,), (contract,) = result.draft.lowered.graph.inputs, result.draft.job.contracts
         results = result.machine.map(
             lambda _, run: [pairing.links[end].decode(run.tensors) for end in pairing.ends],
             in_batches(pixels, result.machine.long_batch_size),

@@ -12,16 +12,18 @@ if TYPE_CHECKING:
     from tidl_importer.api.importing import import_model
     from tidl_importer.api.loading import load_model
     from tidl_importer.api.reporting import write_report
+    from tidl_importer.api.running import run_model
     from tidl_importer.api.simulating import simulate
     from tidl_importer.api.viewing import view_net
-    from tidl_importer.compiler.draft import UnsupportedModelError
+    from tidl_importer.compiler.refusal import UnsupportedModelError
     from tidl_proto.errors import InputError
     from tidl_sim.machine import Machine
     from tidl_sim.ranges import History
 
 __all__ = [
     "History", "InputError", "Machine", "UnsupportedModelError", "check_model", "compare",
-    "evaluate", "import_model", "load_model", "simulate", "view_net", "write_demo",
+    "evaluate", "import_model", "load_model", "run_model", "simulate",
+    "view_net", "write_demo",
     "write_report",
 ]  # fmt: skip
 
@@ -29,12 +31,13 @@ _HOMES = {
     "History": "tidl_sim.ranges",
     "InputError": "tidl_proto.errors",
     "Machine": "tidl_sim.machine",
-    "UnsupportedModelError": "tidl_importer.compiler.draft",
+    "UnsupportedModelError": "tidl_importer.compiler.refusal",
     "check_model": "tidl_importer.api.checking",
     "compare": "tidl_importer.api.comparing",
     "evaluate": "tidl_importer.api.evaluating",
     "import_model": "tidl_importer.api.importing",
     "load_model": "tidl_importer.api.loading",
+    "run_model": "tidl_importer.api.running",
     "simulate": "tidl_importer.api.simulating",
     "view_net": "tidl_importer.api.viewing",
     "write_demo": "tidl_importer.api.demo",

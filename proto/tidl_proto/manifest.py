@@ -3,12 +3,15 @@
 import dataclasses
 import hashlib
 import json
+import math
+import re
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from tidl_proto.errors import InputError, Place
-from tidl_proto.files import MAX_LIST_BYTES, read_text
+from tidl_proto.files import MAX_LIST_BYTES, read_bytes, read_text
 
 FORMAT = "tidl-import"
 VERSION = 3
@@ -82,6 +85,77 @@ class LayerInfo:
 
 
 @dataclass
+class PortInfo:
+    """How a net's input or output holds one of the program's tensors: value = byte * step."""
+
+    tensor: int
+    shape: list[int]
+    stored_shape: list[int]
+    # "uint8", "int8", or "float32" for a DetectionOutput.
+    type: str
+    step: float
+
+
+@dataclass
+class StepInfo:
+    """One operation of `tidl_runtime`. `arrays` are attributes that the program's file holds."""
+
+    name: str
+    operation: str
+    attributes: dict[str, Any]
+    arrays: dict[str, str]
+    inputs: list[int]
+    output: int
+
+
+@dataclass
+class StageInfo:
+    """A net's two files and its ports or, with no `net`, steps for the host."""
+
+    net: str = ""
+    params: str = ""
+    net_sha256: str = ""
+    params_sha256: str = ""
+    inputs: list[PortInfo] = field(default_factory=list)
+    outputs: list[PortInfo] = field(default_factory=list)
+    steps: list[StepInfo] = field(default_factory=list)
+
+
+@dataclass
+class ResultInfo:
+    name: str
+    tensor: int
+    # Without the frames, which come first.
+    shape: list[int]
+
+
+@dataclass
+class ProgramInfo:
+    """The whole model, for `tidl_runtime`. Only the first net's JSON has any stages."""
+
+    inputs: list[InputInfo] = field(default_factory=list)
+    stages: list[StageInfo] = field(default_factory=list)
+    outputs: list[ResultInfo] = field(default_factory=list)
+    arrays_file: str = ""
+    arrays_sha256: str = ""
+
+    @property
+    def nets(self) -> list[StageInfo]:
+        return [stage for stage in self.stages if stage.net]
+
+
+@dataclass
+class StageSummary:
+    """`on` is "device" or "host", and `milliseconds` an estimate."""
+
+    on: str
+    model_layers: list[str]
+    macs: int
+    records: int
+    milliseconds: float
+
+
+@dataclass
 class Manifest:
     format: str
     version: int
@@ -100,6 +174,8 @@ class Manifest:
     rewrites: list[str]
     left_for_host: list[str]
     assumptions: list[str]
+    stages: list[StageSummary] = field(default_factory=list)
+    program: ProgramInfo = field(default_factory=ProgramInfo)
 
     def encode(self) -> bytes:
         """One line for each entry of a list, which keeps the long lists of gains readable."""
@@ -119,6 +195,20 @@ def digest(data: bytes) -> str:
 def beside(net: Path, ending: str = "tidl.json") -> Path:
     """A file that goes with a net: lenet.tidl.json for lenet.bin."""
     return net.parent / f"{net.stem}.{ending}"
+
+
+def net_beside(path: Path) -> Path:
+    """The net that a JSON describes: the file of its name that has its hash, or else NAME.bin."""
+    if not path.name.endswith(".tidl.json"):
+        raise InputError(path, "is not an import's JSON", "give the NAME.tidl.json beside the net")
+    stem = path.name.removesuffix(".tidl.json")
+    usual = path.with_name(f"{stem}.bin")
+    manifest = read_manifest(usual)
+    others = (
+        file for file in sorted(path.parent.iterdir()) if file.stem == stem and file.is_file()
+    )
+    wanted = manifest.net_sha256 if manifest else ""
+    return next((file for file in others if digest(read_bytes(file)) == wanted), usual)
 
 
 def read_manifest(net: Path) -> Manifest | None:
@@ -143,7 +233,37 @@ def read_manifest(net: Path) -> Manifest | None:
         cause = f"is not of a format version that this release reads (1 to {VERSION})"
         raise InputError(path, cause, "upgrade this tool, or import the model again")
     manifest: Manifest = _checked(Manifest, content, "the file", path)
+    if "program" not in content:
+        manifest.program = _program_of_one_net(manifest, net)
     return manifest
+
+
+def _program_of_one_net(manifest: Manifest, net: Path) -> ProgramInfo:
+    """Versions 1 and 2 gave an output's layout and boxes only in its description."""
+    stage = StageInfo(net.name, manifest.params_file, manifest.net_sha256, manifest.params_sha256)
+    numbers, views, results = count(), StageInfo(), []
+    for info in manifest.inputs:
+        kind = "int8" if info.signed else "uint8"
+        stage.inputs.append(PortInfo(next(numbers), info.shape, info.shape, kind, 1.0))
+    ports: dict[int, PortInfo] = {}
+    for output in manifest.outputs:
+        kind, shape = "int8" if output.signed else "uint8", output.shape
+        if "rows of 7 float32" in output.description:
+            kind, shape = "float32", [math.prod(shape) // 28, 7]
+        port = PortInfo(next(numbers), shape, output.shape, kind, 255 / max(output.q, 1))
+        tensor = ports.setdefault(output.data_id, port).tensor
+        steps = re.findall(r"transpose (\[[\d, ]+\]) to|reshape to ([\dx]+)", output.description)
+        for order, dims in [*steps, ("", "x".join(map(str, output.model_shape)))]:
+            operation, attributes = "reshape", {"dims": [int(n) for n in dims.split("x") if n]}
+            if order:
+                operation, attributes = "transpose", {"order": json.loads(order)}
+            views.steps.append(
+                StepInfo(output.name, operation, attributes, {}, [tensor], next(numbers))
+            )
+            tensor = views.steps[-1].output
+        results.append(ResultInfo(output.name, tensor, output.model_shape))
+    stage.outputs = list(ports.values())
+    return ProgramInfo(manifest.inputs, [stage, views], results)
 
 
 def damaged_manifest(where: object, cause: str) -> InputError:
@@ -151,6 +271,8 @@ def damaged_manifest(where: object, cause: str) -> InputError:
 
 
 def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
+    if kind is Any:
+        return value
     if kind is float and type(value) in (int, float) and abs(value) < 1e30:
         return float(value)
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
@@ -168,6 +290,6 @@ def _checked(kind: Any, value: Any, name: str, path: Path) -> Any:
         return [_checked(inner, item, name, path) for item in value]
     if get_origin(kind) is dict and isinstance(value, dict):
         return {key: _checked(get_args(kind)[1], item, name, path) for key, item in value.items()}
-    if type(value) is kind and kind is not float and (kind is not int or abs(value) < 2**31):
+    if type(value) is kind and kind is not float and (kind is not int or abs(value) < 2**53):
         return value
     raise damaged_manifest(path, f"{name} is missing or of the wrong type")

@@ -216,8 +216,8 @@ def check_import(net, independent, seed):
     assert result.ok
     if result.inexact or not truth.any():
         return
-    assert_close(result.draft.graph.run(frames)[0], truth)
-    (output,) = result.draft.graph.outputs
+    assert_close(result.draft.run(frames)[0], truth)
+    (output,) = result.draft.lowered.graph.outputs
     values = simulated(frames)[0].reshape(len(frames), *output.node.shape)
     for op in output.view:
         values = op.run(values)

@@ -125,7 +125,7 @@ def test_five_blob_batch_norm_folds_as_three_blobs_and_a_scale_do():
         net.add("BatchNorm", blobs=statistics + affine * five)
         if not five:
             net.add("Scale", "scale_param { bias_term: true }", affine)
-        (_, folded) = import_model(net.config()).draft.graph.nodes
+        (_, folded) = import_model(net.config()).draft.lowered.graph.nodes
         results.append(np.r_[folded.op.weights.ravel(), folded.op.bias])
     assert_close(*results, tolerance=1e-6)
 
@@ -380,4 +380,4 @@ def test_ssd_gives_opencv_s_boxes(code):
     frame = pictures(1, net.shape)
     theirs = net.opencv(frame / 255).reshape(-1, 7)
     assert result.ok
-    assert_close(result.draft.graph.run(frame)[0], theirs[np.argsort(-theirs[:, 2])])
+    assert_close(result.draft.run(frame)[0], theirs[np.argsort(-theirs[:, 2])])

@@ -300,7 +300,7 @@ def test_frames_that_leave_a_layer_at_zero_do_not_set_its_range_by_ti_s_method()
 
 
 def test_gradients_agree_with_finite_differences():
-    legal = import_model(small_classifier().config(outDataNamesList="logits")).draft.graph
+    legal = import_model(small_classifier().config(outDataNamesList="logits")).draft.lowered.graph
     frames, first = [pictures(1, (3, 12, 12)).astype(np.float32)], legal.nodes[1]
     signs = np.random.default_rng(0).integers(0, 2, (1, 5)) * 2 - 1
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from glob import glob
 from pathlib import Path
 
-from tidl_importer.bundle.write import Destination
+from tidl_importer.bundle.destination import Destination
+from tidl_importer.bundle.manifest import stage_summaries
 from tidl_importer.compiler.contract.samples import sample_entries
-from tidl_importer.compiler.draft import Draft, UnsupportedModelError, make_draft
+from tidl_importer.compiler.draft import Draft, make_draft
 from tidl_importer.compiler.job import Job, job_for
+from tidl_importer.compiler.refusal import UnsupportedModelError
 from tidl_importer.config.settings import Settings
 from tidl_importer.device.cost import estimate
 from tidl_importer.frontends import ModelType
@@ -66,8 +68,12 @@ class CheckResult(Result):
         fit = imports.fit(self.job.settings.model, self.refusal)
         if self.draft is None:
             return [listed("Warnings", "warnings", self.job.warnings, "warning"), *fit]
-        lowered = self.draft.lowered
-        view = NetView(lowered.net, lowered.names, estimate(lowered.net, lowered.densities()))
+        first, *later = (
+            NetView(own.net, own.names, estimate(own.net, own.densities()))
+            for own in (net.lowered for net in self.draft.nets)
+        )
+        stages = stage_summaries(self.draft, [view.estimate for view in (first, *later)])
+        view = replace(first, later=later, stages=stages)
         return [
             *view.layer_sections(),
             imports.rewrites(self.draft.rewrites, {}),

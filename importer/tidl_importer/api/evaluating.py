@@ -12,12 +12,13 @@ from tidl_importer.samples.labels import read_labels, with_folder_labels
 from tidl_importer.samples.listing import list_samples
 from tidl_importer.samples.reading import Batch, Frame, Reader
 from tidl_importer.samples.texture import is_blank
+from tidl_importer.verify.outputs import score_for
 from tidl_importer.verify.pairing import Pairing
-from tidl_importer.verify.scores import Labels, Score, score_for
+from tidl_importer.verify.running import Ran
+from tidl_importer.verify.scores import Labels, Score
 from tidl_importer.verify.verdict import Compared, compare_batch
 from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
-from tidl_sim.machine import Run
 from tidl_sim.ranges import FROZEN, History
 
 
@@ -66,7 +67,7 @@ def evaluate(
             f"holds {len(known):,} labels for {total:,} frames",
             "give one for each frame, and no other column",
         )
-    outputs = pairing.draft.graph.outputs
+    outputs = pairing.draft.outputs
     scores = [score_for(output, varied=total != 1) for output in outputs]
     classes = [out.node.size for out in outputs if out.node.size == out.node.channels > 1]
     if known is None and classes:
@@ -75,11 +76,9 @@ def evaluate(
         reader.frames(entries), known, max(classes, default=0), labels or data, notes
     )
     with progress("Evaluating", total) as advance:
-        batches = reader.batches(frames, pairing.machine.batch_size)
+        batches = reader.batches(frames, pairing.staged.batch_size)
         count = score_batches(pairing, scores, batches, history, cores, advance)
-    return Evaluation(
-        str(pairing.machine.name), count, scores, history, cores, notes + reader.notes
-    )
+    return Evaluation(str(subject.net), count, scores, history, cores, notes + reader.notes)
 
 
 def score_batches(
@@ -90,13 +89,11 @@ def score_batches(
     cores: int,
     advance: Advance,
 ) -> int:
-    def compare(batch: Batch, run: Run) -> tuple[Compared, Labels]:
-        return compare_batch(pairing, batch, run.tensors), batch.labels
+    def compare(batch: Batch, ran: Ran) -> tuple[Compared, Labels]:
+        return compare_batch(pairing, batch, ran), batch.labels
 
-    frames, machine = 0, pairing.machine
-    for compared, labels in machine.map(
-        compare, batches, pairing.draft.device_inputs, history, cores
-    ):
+    frames, machine = 0, pairing.staged
+    for compared, labels in machine.map(compare, batches, lambda batch: batch.data, history, cores):
         for score, (own, truth) in zip(scores, compared.outputs, strict=True):
             score.add(own, truth, labels)
         frames += len(labels)

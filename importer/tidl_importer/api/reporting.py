@@ -1,7 +1,8 @@
 """`tidl report`: one self-contained HTML page about an import or a bare net."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from tidl_importer.api.comparing import with_float
@@ -59,8 +60,11 @@ def write_report(
         raise InputError("--params", "applies only to a net.bin", "use --set outputParamsFile=FILE")
     with open_subject(source, overrides, progress, as_asked=True) as subject:
         pairing, comparison = subject.pairing, with_float(subject, progress)
-        net, stored = pairing.machine.net, pairing.machine.params
-        view = NetView.of(net, pairing.manifest, encode_params(stored, net))
+        first, *later = (
+            NetView.of(machine.net, manifest, encode_params(machine.params, machine.net))
+            for machine, manifest in zip_longest(pairing.staged.machines, pairing.manifests)
+        )
+        view = replace(first, later=later)
         layers = layers_with_errors(view, subject, comparison.rows)
     job, sections = pairing.draft.job, [*comparison.sections(), *view.sections()]
     html = page(job.settings.model.name, comparison.outcome(), sections, view, layers)

@@ -14,7 +14,12 @@ from tidl_proto.params_layout import check_params_size
 
 def view_net(path: Path | str, params: Path | str | None = None) -> NetView:
     """With the params file, which the JSON also names, the estimate allows for zero weights."""
-    path, notes = Path(path), []
+    return _view(Path(path), params, follow=True)
+
+
+def _view(path: Path, params: Path | str | None, follow: bool) -> NetView:
+    """`follow` opens the model's later nets too."""
+    notes = []
     data = read_bytes(path)
     net = decode_net(data, path)
     check_net(net, path)
@@ -33,4 +38,13 @@ def view_net(path: Path | str, params: Path | str | None = None) -> NetView:
         check_params_size(stored, net, params)
     else:
         notes.append("without --params, the estimate takes no weight to be zero")
-    return replace(NetView.of(net, manifest, stored), notes=notes, files=files)
+    later = [path.parent / stage.net for stage in manifest.program.nets[1:]] if manifest else []
+    views = (
+        [_view(own, None, follow=False) for own in later if own.exists() and not own.samefile(path)]
+        if follow
+        else []
+    )
+    if follow and len(views) < len(later):
+        notes.append(f"some of the model's other nets are missing: {', '.join(map(str, later))}")
+    files += [file for view in views for file in view.files]
+    return replace(NetView.of(net, manifest, stored), notes=notes, files=files, later=views)

@@ -25,7 +25,7 @@ def relative(path: Path, to_file: Path) -> str:
 
 def inference_config(
     manifest: m.Manifest,
-    contract: Contract,
+    contract: Contract | None,
     first: Descriptor,
     net: Path,
     params: Path,
@@ -35,8 +35,10 @@ def inference_config(
     for info in manifest.inputs:
         comments += [f"Input {info.name}", *(f"  {line}" for line in info.description)]
     comments += [f"Output {info.name}: {info.description}" for info in manifest.outputs]
-    preset = matching_preset(contract)
-    if preset is None:
+    preset = matching_preset(contract) if contract else None
+    if not contract:
+        comments.append("This net is one stage of a model; `tidl run` runs them all.")
+    elif preset is None:
         comments.append(
             "None of tidl-api's preProcTypes prepares images this way; feed raw frames."
         )

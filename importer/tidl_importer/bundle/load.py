@@ -1,17 +1,67 @@
-"""The two binaries on the simulator, with the JSON that was written beside them."""
+"""Written binaries on the simulator, with the JSON that was written beside them."""
 
+from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
 from tidl_importer.ir.base import describe
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.geometry import Geometry
+from tidl_importer.verify.running import StagedMachine
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import InputInfo, Manifest, beside, damaged_manifest, digest, read_manifest
 from tidl_proto.net import Descriptor
+from tidl_runtime.program import Program
+from tidl_runtime.storage import decode_arrays
+from tidl_sim.fixed import byte_type
 from tidl_sim.machine import Machine
+
+_COPY_AGAIN = "copy all of the import's files again"
+
+
+class Bundle(NamedTuple):
+    """All that an import made. Another tool's net has no manifest."""
+
+    staged: StagedMachine
+    manifests: list[Manifest]
+
+
+def load_bundle(net: Path, params: Path | None = None, notes: list[str] | None = None) -> Bundle:
+    """Every stage that the JSON beside the first net names."""
+    path, manifest = beside(net), read_manifest(net)
+    if manifest is None or not manifest.program.nets:
+        cause = "does not exist" if manifest is None else "describes a later net of a model"
+        raise InputError(path, cause, "give the JSON beside the first net, or the convert.txt")
+    info, folder = manifest.program, net.parent
+    pairs = [(folder / stage.net, folder / stage.params) for stage in info.nets]
+    pairs[0] = (net, params or folder / manifest.params_file)
+    machines, manifests = [], []
+    for pair, stage in zip(pairs, info.nets, strict=True):
+        machine, own = load_binaries(*pair, notes)
+        if own is None or (own.net_sha256, own.params_sha256) != (
+            stage.net_sha256,
+            stage.params_sha256,
+        ):
+            raise InputError(pair[0], f"is not from the same import as {path}", _COPY_AGAIN)
+        machines.append(machine)
+        manifests.append(own)
+    stored = read_bytes(folder / info.arrays_file) if info.arrays_file else b""
+    if stored and digest(stored) != info.arrays_sha256:
+        raise InputError(
+            folder / info.arrays_file, f"is not from the same import as {path}", _COPY_AGAIN
+        )
+    try:  # only running it shows that every step's attributes and inputs fit together
+        staged = StagedMachine(
+            Program(asdict(info), decode_arrays(stored) if stored else {}), machines
+        )
+        staged.run([np.zeros((1, *own.shape), byte_type(own.signed)) for own in info.inputs])
+    except (LookupError, TypeError, ValueError, ArithmeticError, BadZipFile) as error:
+        raise damaged_manifest(path, f"its program cannot run ({error})") from None
+    return Bundle(staged, manifests)
 
 
 def load_binaries(
@@ -42,9 +92,11 @@ def load_binaries(
     return machine, manifest
 
 
-def contract_of(info: InputInfo, tensor: Descriptor, net: Path) -> Contract:
-    """Enough of an imported contract to turn pictures into bytes."""
-    fits = info.shape[1:] == [tensor.height, tensor.width] and info.shape[0] in (1, tensor.channels)
+def contract_of(info: InputInfo, net: Path, tensor: Descriptor | None = None) -> Contract:
+    """Enough of an imported contract to turn pictures into bytes, for `tensor` if it is given."""
+    fits = len(info.shape) == 3 and min(info.shape) > 0
+    if fits and tensor:
+        fits = info.shape[1:] == list(tensor.shape[1:]) and info.shape[0] in (1, tensor.channels)
     resizes = len(info.resize) in (0, 2) and all(
         a <= b <= 1 << 15 for a, b in zip(info.shape[1:], info.resize, strict=False)
     )
@@ -56,7 +108,7 @@ def contract_of(info: InputInfo, tensor: Descriptor, net: Path) -> Contract:
         or info.pixel_max < 0
     ):
         raise damaged_manifest(beside(net), f'the input "{info.name}" does not fit the net')
-    shape = (info.shape[0], tensor.height, tensor.width)
+    shape = (info.shape[0], info.shape[1], info.shape[2])
     mean = np.reshape(info.subtract, (-1, 1, 1))
     if info.subtract_file:
         path = net.parent / Path(info.subtract_file).name
@@ -71,8 +123,8 @@ def contract_of(info: InputInfo, tensor: Descriptor, net: Path) -> Contract:
     return Contract(
         info.name,
         shape,
-        bool(tensor.signed),
-        tensor.q,
+        info.signed,
+        info.q,
         info.colour_order,
         geometry,
         mean.astype(np.float64),

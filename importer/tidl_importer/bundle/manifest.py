@@ -1,71 +1,132 @@
 """The JSON beside a net: its names, its contract, and how each tensor is stored."""
 
+import json
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from tidl_importer.bundle.inference import relative
-from tidl_importer.compiler.binaries import Binaries
+from tidl_importer.bundle.load import Bundle
+from tidl_importer.compiler.binaries import Binaries, NetBinaries
+from tidl_importer.compiler.draft import Draft
+from tidl_importer.compiler.nets import NetDraft
+from tidl_importer.compiler.placement import host_milliseconds, macs
+from tidl_importer.device.cost import Estimate, estimate
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
-from tidl_importer.ir.graph import Output
+from tidl_importer.ir.graph import Node, Output
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.result import Quantised
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.store import FrameStore
+from tidl_importer.verify.running import StagedMachine
 from tidl_proto import manifest as m
 from tidl_proto.errors import some_of
 from tidl_proto.net import Descriptor, Net
+from tidl_proto.params_layout import weight_densities
+from tidl_runtime.program import Program
 from tidl_sim.assumptions import assumptions_of
-from tidl_sim.machine import Machine
 
 
-class Bundle(NamedTuple):
-    """The machine is loaded from the bytes, so that the bytes are what is checked."""
-
-    machine: Machine
-    manifest: m.Manifest
-
-
-def make_bundle(binaries: Binaries, samples: FrameStore, paths: tuple[Path, Path]) -> Bundle:
+def make_bundle(binaries: Binaries, samples: FrameStore, net: Path) -> Bundle:
+    """The files that the manifests name are filled in when they are written."""
     draft, job = binaries.draft, binaries.draft.job
-    machine = Machine.from_bytes(binaries.net, binaries.params, paths)
+    planes = {
+        source: tensor.channels
+        for own, made in zip(draft.nets, binaries.nets, strict=True)
+        for source, tensor in zip(own.sources, made.machine.inputs, strict=True)
+        if own.sources == draft.whole.inputs
+    }
+    mean_file = m.beside(net, "mean.y").name
+    inputs = {
+        node: _input_info(contract, number, planes.get(node, node.channels), mean_file)
+        for number, (node, contract) in enumerate(
+            zip(draft.whole.inputs, job.contracts, strict=True)
+        )
+    }
+    made_from = job.model_digest(), samples.digest(), job.settings.deciding()
+    manifests = [
+        _manifest(draft, own, made, inputs, made_from)
+        for own, made in zip(draft.nets, binaries.nets, strict=True)
+    ]
+    program = deepcopy(replace(binaries.program, inputs=list(inputs.values())))
+    for stage, manifest in zip(program.nets, manifests, strict=True):
+        stage.net_sha256, stage.params_sha256 = manifest.net_sha256, manifest.params_sha256
+    densities = [weight_densities(made.machine.net, made.params) for made in binaries.nets]
+    times = [
+        estimate(made.machine.net, own) for made, own in zip(binaries.nets, densities, strict=True)
+    ]
+    manifests[0] = replace(manifests[0], program=program, stages=stage_summaries(draft, times))
+    # Through JSON, so that what is checked is what a reader of the file gets.
+    runnable = Program(json.loads(json.dumps(asdict(program))), binaries.arrays)
+    return Bundle(StagedMachine(runnable, [made.machine for made in binaries.nets]), manifests)
+
+
+def stage_summaries(draft: Draft, times: list[Estimate]) -> list[m.StageSummary]:
+    nets, found = zip(draft.nets, times, strict=True), []
+    for part in draft.parts:
+        layers = list(dict.fromkeys(source.layer for node in part.nodes for source in node.sources))
+        if part.on_device:
+            net, time = next(nets)
+            cost = len(net.lowered.net.records), time.grouped_ms or sum(time.eve)
+        else:
+            cost = 0, host_milliseconds(part.nodes)
+        on = "device" if part.on_device else "host"
+        found.append(m.StageSummary(on, layers, macs(part.nodes), cost[0], round(cost[1], 3)))
+    return found
+
+
+def _manifest(
+    draft: Draft,
+    net: NetDraft,
+    made: NetBinaries,
+    pixels: dict[Node, m.InputInfo],
+    made_from: tuple[str, str, dict[str, str]],
+) -> m.Manifest:
+    machine = made.machine
     blank = [np.zeros((1, *tensor.shape), np.uint8) for tensor in machine.inputs]
     qs = {data_id: int(tensor.q[0]) for data_id, tensor in machine.run(blank).tensors.items()}
     ends = accumulate(tensor.size for tensor in machine.outputs)
     starts = {t.data_id: end - t.size for t, end in zip(machine.outputs, ends, strict=True)}
     outputs = [
         _output_info(output, tensor, starts[tensor.data_id], qs[tensor.data_id])
-        for output in draft.graph.outputs
-        for tensor in [draft.lowered.tensor[output.node]]
+        for output in net.graph.outputs
+        for tensor in [net.lowered.tensor[output.node]]
     ]
     inputs = [
-        _input_info(contract, tensor, m.beside(paths[0], "mean.y").name)
-        for contract, tensor in zip(job.contracts, machine.inputs, strict=True)
+        replace(pixels[source], data_id=tensor.data_id)
+        if source in pixels
+        else _delivered_info(source.name, tensor, step)
+        for source, step, tensor in zip(net.sources, net.steps, machine.inputs, strict=True)
     ]
-    manifest = m.Manifest(
+    return m.Manifest(
         format=m.FORMAT,
         version=m.VERSION,
-        net_sha256=m.digest(binaries.net),
-        params_sha256=m.digest(binaries.params),
-        params_file=relative(paths[1], paths[0]),
-        model_sha256=job.model_digest(),
-        samples_sha256=samples.digest(),
-        settings=job.settings.deciding(),
+        net_sha256=m.digest(made.net),
+        params_sha256=m.digest(made.params),
+        params_file="",
+        model_sha256=made_from[0],
+        samples_sha256=made_from[1],
+        settings=made_from[2],
         inputs=inputs,
         outputs=sorted(outputs, key=lambda info: info.byte_offset),
-        layers=list(_layer_infos(binaries, qs)),
-        mixings=_mixings(draft.lowered, binaries.quantised),
+        layers=list(_layer_infos(net.lowered, made.quantised, draft.rewrites, qs)),
+        mixings=_mixings(net.lowered, made.quantised),
         rewrites=summarised(draft.rewrites),
-        left_for_host=[f"{source.layer} ({source.kind})" for source in job.left_for_host],
-        assumptions=described_assumptions(machine.net, draft.lowered.names),
+        left_for_host=[f"{source.layer} ({source.kind})" for source in draft.job.left_for_host],
+        assumptions=described_assumptions(machine.net, net.lowered.names),
     )
-    return Bundle(machine, manifest)
+
+
+def _delivered_info(name: str, tensor: Descriptor, step: float) -> m.InputInfo:
+    contract = Contract(name, tensor.shape, bool(tensor.signed), scale=np.full((1, 1, 1), step))
+    line = f"{describe(tensor.shape)} {tensor.type_name} from the stage before: value / {step:.6g}"
+    return replace(_input_info(contract, tensor.data_id, tensor.channels, ""), description=[line])
 
 
 def described_assumptions(net: Net, names: list[str]) -> list[str]:
@@ -75,17 +136,18 @@ def described_assumptions(net: Net, names: list[str]) -> list[str]:
     ]
 
 
-def _layer_infos(binaries: Binaries, qs: dict[int, int]) -> Iterator[m.LayerInfo]:
-    draft, quantised = binaries.draft, binaries.quantised
+def _layer_infos(
+    lowered: Lowered, quantised: Quantised, rewrites: list[Rewrite], qs: dict[int, int]
+) -> Iterator[m.LayerInfo]:
     assumed = assumptions_of(quantised.net)
-    for index, name in enumerate(draft.lowered.names):
-        ids = {node: draft.lowered.tensor[node].data_id for node in draft.lowered.nodes_of(index)}
+    for index, name in enumerate(lowered.names):
+        ids = {node: lowered.tensor[node].data_id for node in lowered.nodes_of(index)}
         sources = dict.fromkeys(source for node in ids for source in node.sources)
         yield m.LayerInfo(
             name,
             list(dict.fromkeys(source.layer for source in sources)),
             [_tensor_info(i, qs[i], quantised.encodings[node]) for node, i in ids.items()],
-            [rewrite.summary for rewrite in draft.rewrites if rewrite.source in sources],
+            [rewrite.summary for rewrite in rewrites if rewrite.source in sources],
             [found.subject for found, records in assumed.items() if index in records],
         )
 
@@ -99,11 +161,11 @@ def summarised(rewrites: Sequence[Rewrite]) -> list[str]:
     return [f"{summary}: {some_of(list(layers), 6)}" for summary, layers in kinds.items()]
 
 
-def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.InputInfo:
+def _input_info(contract: Contract, data_id: int, planes: int, mean_file: str) -> m.InputInfo:
     geometry, by_file = contract.geometry, contract.has_mean_image and contract.signed
     return m.InputInfo(
         contract.name,
-        tensor.data_id,
+        data_id,
         list(contract.shape),
         contract.signed,
         contract.q,
@@ -116,7 +178,7 @@ def _input_info(contract: Contract, tensor: Descriptor, mean_file: str) -> m.Inp
         mean_file if by_file else "",
         contract.mean.mean(axis=(1, 2), dtype=np.float64).tolist(),
         contract.scale.ravel().tolist(),
-        contract.describe(tensor.channels, mean_file),
+        contract.describe(planes, mean_file),
         contract.pixel_max,
     )
 

@@ -5,22 +5,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tidl_importer.bundle.load import load_binaries
+from tidl_importer.bundle.destination import Destination
+from tidl_importer.bundle.load import Bundle, load_binaries, load_bundle
 from tidl_importer.bundle.manifest import make_bundle
-from tidl_importer.bundle.write import Destination
 from tidl_importer.compiler.binaries import make_binaries
-from tidl_importer.compiler.draft import make_draft
+from tidl_importer.compiler.draft import Draft, make_draft
 from tidl_importer.compiler.job import Job, read_job
+from tidl_importer.compiler.program import ProgramWriter
 from tidl_importer.config.settings import Settings
 from tidl_importer.progress import Progress
 from tidl_importer.samples.store import FrameStore
-from tidl_importer.verify.pairing import Pairing
+from tidl_importer.verify.pairing import Pairing, unlike_error
+from tidl_importer.verify.running import StagedMachine
 from tidl_proto.config import Overrides
 from tidl_proto.manifest import Manifest, beside
+from tidl_sim.machine import Machine
 
 
 @dataclass(frozen=True)
 class Subject:
+    net: Path
     pairing: Pairing
     samples: FrameStore
     # The samples that the binaries may have been fitted on.
@@ -44,7 +48,7 @@ def open_subject(
     files, notes = [*job.files, *to.binaries, beside(to.net)], list[str]()
     with job.open_samples(progress) as samples:
         draft, frames = make_draft(job, samples), samples.digest()
-        machine, manifest = load_binaries(*to.binaries, notes) if to.net.exists() else (None, None)
+        machine, manifest = load_binaries(*to.binaries, []) if to.net.exists() else (None, None)
         changed = _changes(job, frames, manifest) if manifest else []
         # Binaries that do not record what they came from may differ from any override.
         may_differ = changed or not (manifest and manifest.samples_sha256)
@@ -56,14 +60,36 @@ def open_subject(
                 since = f"was imported before {', '.join(changed)} changed"
                 notes.append(f"{to.net} {since}; import again to bring it up to date")
             same = manifest is not None and manifest.samples_sha256 == frames
-            pairing = Pairing(draft, machine, manifest)
-            yield Subject(pairing, samples, range(len(samples)), same, files, notes)
+            bundle = load_bundle(*to.binaries, notes) if manifest else _bare(draft, machine)
+            pairing = Pairing(draft, *bundle)
+            yield Subject(to.net, pairing, samples, range(len(samples)), same, files, notes)
             return
         reason = "was imported with other settings" if machine else "does not exist"
         notes.append(f"{to.net} {reason}, so the model was imported in memory")
         binaries = make_binaries(draft, samples, progress)
-        pairing = Pairing(draft, *make_bundle(binaries, samples, to.binaries))
-        yield Subject(pairing, samples, binaries.quantised.fitted, True, files, notes)
+        pairing = Pairing(binaries.draft, *make_bundle(binaries, samples, to.net))
+        yield Subject(to.net, pairing, samples, binaries.fitted, True, files, notes)
+
+
+def _bare(draft: Draft, machine: Machine) -> Bundle:
+    """Another tool's net, taken to be the whole model."""
+    (net, *others), writer = draft.nets, ProgramWriter(draft.whole)
+    shapes = [net.lowered.tensor[node].size for node in net.graph.output_nodes]
+    fits = sorted(shapes) == sorted(tensor.size for tensor in machine.outputs)
+    if (
+        others
+        or not fits
+        or net.sources != draft.whole.inputs
+        or len(machine.inputs) != len(net.sources)
+    ):
+        raise unlike_error(machine, draft)
+    for part in draft.parts:
+        if part.on_device:
+            writer.add_net(net, machine)
+        else:
+            writer.add_host(part)
+    writer.finish()
+    return Bundle(StagedMachine(writer.program(), [machine]), [])
 
 
 def _changes(job: Job, frames: str, manifest: Manifest) -> list[str]:

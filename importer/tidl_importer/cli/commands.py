@@ -61,6 +61,11 @@ def parser() -> ArgumentParser:
     own = command("simulate", _simulate)
     own.add_argument("config", help="an inference config, or a list file of them")
 
+    own = command("run", _run)
+    own.add_argument("source", help="a convert.txt, or an import's JSON")
+    own.add_argument("input", help="pictures, a video, raw frames, arrays, a folder or a list file")
+    own.add_argument("--save", metavar="FILE", help="an .npz file for the model's outputs")
+
     own = command("compare", _compare)
     own.add_argument("source", help="a convert.txt, or a folder of trace dumps")
     dumps = own.add_mutually_exclusive_group()
@@ -133,6 +138,11 @@ def _simulate(given: Namespace) -> Result:
     parts = [replace(part, fields={}) for result in results for part in result.sections()]
     runs = Section(fields={"runs": [result.to_json() for result in results]})
     return Combined([*parts, runs], all(result.ok for result in results))
+
+
+def _run(given: Namespace) -> Result:
+    """Run the whole model as the board would."""
+    return tidl.run_model(given.source, given.input, given.save, dict(given.set), progress)
 
 
 def _compare(given: Namespace) -> Result:

@@ -38,10 +38,10 @@ def show(result: Result, as_json: bool) -> None:
     for section in shown:
         if section is not shown[0]:
             say()
-        if section.table:
-            _table(*section.table)
         if section.title:
             say(section.title, section.style or "heading")
+        if section.table:
+            _table(*section.table)
         for line in section.lines:
             if section.title:
                 say("  " + line.replace("\n", "\n  "))

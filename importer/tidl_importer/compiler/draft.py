@@ -1,67 +1,214 @@
-"""The first half of an import, and all of `check`: records that fit the device, not yet scaled."""
+"""The first half of an import, and all of `check`: stages whose nets fit, not yet scaled."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tidl_importer.compiler.cutting import Cut, advise_cut
-from tidl_importer.compiler.job import Job, rewrite_options
-from tidl_importer.device.cores import assign_cores
-from tidl_importer.device.limits import Violation, violations
-from tidl_importer.device.lowering import Lowered, lower
+import numpy as np
+
+from tidl_importer.compiler.cutting import advise_cut
+from tidl_importer.compiler.job import Job
+from tidl_importer.compiler.nets import NetDraft, NetGraph, draft_net, net_graph
+from tidl_importer.compiler.placement import MAX_NETS, Part, ends_in_a_curve, macs, place
+from tidl_importer.compiler.refusal import UnsupportedModelError
+from tidl_importer.device.limits import NET_LIMITS, Violation, violations
+from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph, Node, Output, Source, ancestors
 from tidl_importer.ir.rewrite import Rewrite
-from tidl_importer.passes.schedule import legalise
-from tidl_importer.samples.reading import Batch
+from tidl_importer.passes.schedule import APPROXIMATIONS, canonicalise, legalise
 from tidl_importer.samples.store import FrameStore
-from tidl_proto.errors import InputError
+from tidl_proto.net import MAX_RECORDS
+from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
-
-class UnsupportedModelError(InputError):
-    """The model does not fit the device."""
-
-    def __init__(self, model: object, found: list[Violation], cut: Cut | None) -> None:
-        lines = ["does not fit the device", *map(str, found), *([cut.advice] if cut else [])]
-        super().__init__(model, "\n".join(lines))
-        self.violations, self.cut = found, cut
-
-    def to_json(self) -> dict[str, object]:
-        found = [violation.to_json() for violation in self.violations]
-        return super().to_json() | {"violations": found, "cut": self.cut and self.cut.names}
+_LEAST_SHARE = 0.5
+# An approximation that leaves less than this is worse than the device's rounding, so the host
+# does that layer. Above the second, only float32's own rounding is left.
+_HARMLESS_DB, _UNCHANGED_DB = 30, 80
+_INEXACT_FRAMES = 4
+# A net may need a few more records alone than it did inside the whole model.
+_CAPACITIES = (MAX_RECORDS, MAX_RECORDS - 8, MAX_RECORDS - 32)
 
 
 @dataclass(frozen=True)
 class Draft:
     job: Job
-    lowered: Lowered
+    # The whole model, taking the board's bytes. The parts hold its nodes.
+    whole: Graph
+    parts: list[Part]
+    # One for each part that is on the device.
+    nets: list[NetDraft]
     rewrites: list[Rewrite]
     warnings: list[str]
 
     @property
-    def graph(self) -> Graph:
-        """The model in the device's own layers."""
-        return self.lowered.graph
+    def lowered(self) -> Lowered:
+        """The first net, which most models fit in."""
+        return self.nets[0].lowered
 
-    def device_inputs(self, batch: Batch) -> list[Array]:
-        """The frames' bytes, with any plane that only the device needs."""
-        return [node.op.run(x) for node, x in zip(self.graph.inputs, batch.data, strict=True)]
+    @property
+    def outputs(self) -> list[Output]:
+        """The model's outputs, each on the node that its stage really computes."""
+        found = list(self.whole.outputs)
+        for net in self.nets:
+            for result, output in zip(net.results, net.graph.outputs, strict=True):
+                if isinstance(result, int):
+                    found[result] = output
+        return found
+
+    def leading_to(self, outputs: list[Output]) -> set[Node]:
+        """The nodes that these outputs depend on, in the whole model and in its nets."""
+        found = set(ancestors(output.node for output in outputs))
+        for net in reversed(self.nets):
+            ends = zip(net.results, net.graph.outputs, strict=True)
+            found.update(ancestors(output.node for result, output in ends if result in found))
+            inputs = zip(net.sources, net.graph.inputs, strict=True)
+            found.update(ancestors(source for source, node in inputs if node in found))
+        return found
+
+    def with_steps(self, steps: list[list[float]]) -> "Draft":
+        """With what a byte is worth at each net's inputs, which only calibration shows."""
+        nets = []
+        for net, own in zip(self.nets, steps, strict=True):
+            if own != net.steps and len(own) == len(net.steps):
+                known = dict(zip(net.sources, own, strict=True))
+                net = draft_net(self.job, net_graph(self.job, self.whole, net.part, known))
+            nets.append(net)
+        return replace(self, nets=nets)
+
+    def run(self, *inputs: Array) -> list[Array]:
+        """The stages in float, with nothing rounded."""
+        values: dict[Node | int, Array] = dict(
+            zip(self.whole.inputs, map(floats, inputs), strict=True)
+        )
+        nets = iter(self.nets)
+        for part in self.parts:
+            if not part.on_device:
+                for node in part.nodes:
+                    values[node] = node.op.run(*(values[source] for source in node.inputs))
+                continue
+            net = next(nets)
+            given = zip(net.sources, net.steps, net.graph.inputs, strict=True)
+            maps = [
+                values[source].reshape(len(inputs[0]), -1, *node.shape[1:]) / step
+                for source, step, node in given
+            ]
+            values.update(zip(net.results, net.graph.run(*maps), strict=True))
+        return [
+            values[index] if index in values else viewed(output, values[output.node])
+            for index, output in enumerate(self.whole.outputs)
+        ]
+
+
+def viewed(output: Output, values: Array) -> Array:
+    """Its node's values in the model's own layout."""
+    for op in output.view:
+        values = op.run(values)
+    return values
 
 
 def make_draft(job: Job, samples: FrameStore | None) -> Draft:
-    """Raises UnsupportedModelError, with every broken limit, if the model does not fit."""
-    settings, options = job.settings, rewrite_options(job.settings)
-    graph, fed = _fed_with_bytes(job)
-    graph, rewrites = legalise(graph, options, _frames(job, samples) if samples else None)
-    if found := violations(graph):
-        cut = advise_cut(job.model, job.graph, found, lambda g: violations(legalise(g, options)[0]))
-        raise UnsupportedModelError(settings.model, found, cut)
-    lowered = lower(graph, job.contracts[0].q, settings.bits, settings.layout)
-    # Assigned again after quantising. Here it shows the groups, and finds a wrong list early.
-    net, notes = assign_cores(lowered.net, lowered.densities(), lowered.names, settings.cores)
-    lowered = replace(lowered, net=net)
-    warnings = [*job.warnings, *notes, *(samples.warnings if samples else [])]
-    return Draft(job, lowered, fed + rewrites, warnings)
+    """Raises UnsupportedModelError, with every cause, if the model cannot run."""
+    draft = _draft(job, samples)
+    if samples and min(inexact_changes(draft, samples).values(), default=math.inf) < _HARMLESS_DB:
+        with suppress(UnsupportedModelError):  # the verdict then judges the approximation
+            return _draft(replace(job, exact_only=True), samples)
+    return draft
+
+
+def inexact_changes(draft: Draft, samples: FrameStore) -> dict[str, float]:
+    """The SQNR in dB of each output that inexact rewrites change, in float, before any rounding."""
+    if all(x.exact or (x.rule and x.rule not in APPROXIMATIONS) for x in draft.rewrites):
+        return {}
+    signal, error = np.zeros((2, len(draft.whole.outputs)))
+    for frame in samples.spread(_INEXACT_FRAMES):
+        batch = samples.batch([frame])
+        truths = draft.job.graph.run(*batch.exact(draft.job.contracts))
+        for index, (own, truth) in enumerate(zip(draft.run(*batch.data), truths, strict=True)):
+            signal[index] += np.square(truth, dtype=np.float64).sum()
+            error[index] += np.square(own - truth, dtype=np.float64).sum()
+    sqnrs = 10 * np.log10((signal + 1e-30) / (error + 1e-40))
+    found = zip(draft.whole.outputs, sqnrs.tolist(), strict=True)
+    return {output.name: sqnr for output, sqnr in found if sqnr < _UNCHANGED_DB}
+
+
+def _draft(job: Job, samples: FrameStore | None) -> Draft:
+    fed, rewrites = _fed_with_bytes(job)
+    frames = _frames(job, samples) if samples else None
+    whole, log = canonicalise(fed, job.options, frames)
+    parts, graphs = _stages(job, whole)
+    cores = job.settings.cores
+    if graphs[1:] and (cores.kernels or cores.groups):
+        key = "conv2dKernelType" if cores.kernels else "layersGroupId"
+        cause = f"is for a model of one net, and this one needs {len(graphs)}"
+        raise job.settings.config.error(key, cause, "remove it; each net runs on a core of its own")
+    nets = [draft_net(job, graph) for graph in graphs]
+    rewrites += [*log, *(rewrite for net in nets for rewrite in net.rewrites)]
+    warnings = [*job.warnings, *(warning for net in nets for warning in net.warnings)]
+    warnings += samples.warnings if samples else []
+    return Draft(job, whole, parts, nets, list(dict.fromkeys(rewrites)), warnings)
+
+
+def _stages(job: Job, whole: Graph) -> tuple[list[Part], list[NetGraph]]:
+    everything = Part(tuple(node for node in whole.nodes if node.inputs), on_device=True)
+    one_net = net_graph(job, whole, everything, {})
+    found, uses_host = one_net.violations(), job.settings.config.host_layers
+    if not found and not (uses_host and ends_in_a_curve(whole)):
+        return [everything], [one_net]
+    if not uses_host:
+        raise _refusal(job, found)
+    if unread := {node.sources[0] for node in whole.nodes if not node.is_computable}:
+        found = [violation for violation in found if violation.source in unread]
+        raise _refusal(job, found, "has layers that we cannot read")
+    refused, records = _trial(job, whole)
+    for capacity in _CAPACITIES:
+        parts = place(whole, refused, records, capacity)
+        graphs = [net_graph(job, whole, part, {}) for part in parts if part.on_device]
+        if not (left := [violation for graph in graphs for violation in graph.violations()]):
+            break
+    share = device_share(parts)
+    if share >= _LEAST_SHARE and not left:
+        return parts, graphs
+    if not found:
+        return [everything], [one_net]
+    if left:
+        raise _refusal(job, left)
+    reason = f"would leave the device only {share:.0%} of its arithmetic"
+    if len(graphs) == MAX_NETS:
+        reason += f", since these layers cut it into more nets than the board's {MAX_NETS} cores"
+    raise _refusal(job, found, reason)
+
+
+def device_share(parts: list[Part]) -> float:
+    total = sum(macs(part.nodes) for part in parts)
+    on_device = [part for part in parts if part.on_device]
+    if not total:
+        return len(on_device) / len(parts)
+    return sum(macs(part.nodes) for part in on_device) / total
+
+
+def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
+    """The nodes that the device refuses, and the records that each of the others needs."""
+    labels = {Source(str(number)): node for number, node in enumerate(whole.nodes)}
+    label_of = {node: label for label, node in labels.items()}
+    labelled = whole.map(lambda old, node: replace(node, sources=(label_of[old],)))
+    legal, _ = legalise(labelled, replace(job.options, unlimited=True))
+    of_nets = {rule for rule, _ in NET_LIMITS}
+    refused = {labels[found.source] for found in violations(legal) if found.rule not in of_nets}
+    records = dict.fromkeys(whole.nodes, 0)
+    for node in legal.nodes:
+        records[labels[node.sources[0]]] += 2 if isinstance(node.op, ops.Curve) else 1
+    return refused, records
+
+
+def _refusal(job: Job, found: list[Violation], reason: str = "") -> UnsupportedModelError:
+    def check(graph: Graph) -> list[Violation]:
+        return violations(legalise(graph, job.options)[0])
+
+    cut = advise_cut(job.model, job.graph, found, check)
+    return UnsupportedModelError(job.settings.model, found, cut, reason)
 
 
 def _frames(job: Job, samples: FrameStore) -> Frames:

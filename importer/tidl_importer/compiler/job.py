@@ -1,6 +1,6 @@
 """What an import is asked to do: the model, where it ends, what it is fed, and the samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tidl_importer.compiler.contract.samples import open_samples, sample_entries
@@ -28,6 +28,12 @@ class Job:
     contracts: list[Contract]
     entries: list[Entry]
     warnings: list[str]
+    # Whether layers that the device can only approximate go to the host.
+    exact_only: bool = False
+
+    @property
+    def options(self) -> Options:
+        return replace(rewrite_options(self.settings), exact_only=self.exact_only)
 
     def open_samples(self, progress: Progress) -> FrameStore:
         return open_samples(self.settings, self.model, self.entries, self.contracts, progress)

@@ -68,6 +68,13 @@ class ImportConfig(Config):
         "tensors or layers at which to end the net",
         _NET,
     )
+    host_layers = Key(
+        "hostLayers",
+        named(none=False, auto=True),
+        "auto",
+        "`none` refuses a model that is not one net on the device",
+        _NET,
+    )
     width = optional("inWidth", size(_MAX_SIDE), "the model's", "the input's width", _NET)
     height = optional("inHeight", size(_MAX_SIDE), "the model's", "the input's height", _NET)
     channels = optional(

@@ -44,6 +44,8 @@ class Row:
     name: str
     # Its record, as the layer table numbers it.
     index: int | None = None
+    # Which of the model's nets, from 1.
+    net: int = 1
     equal_share: float | None = None
     largest_difference: float | None = None
     sqnr_db: float | None = None

@@ -1,6 +1,6 @@
 """Ways in which binaries disagree with the float model that a config describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tidl_importer.verify.verdict import Verdict
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import some_of
 from tidl_proto.manifest import InputInfo
-from tidl_proto.net import LayerType
+from tidl_proto.net import Descriptor, LayerType
 from tidl_sim.ranges import GivenRanges
 
 _AGAIN = "run `tidl import` again with this config"
@@ -25,7 +25,9 @@ _SATURATED, _UNUSED = 0.005, 0.15
 def against_float(verdict: Verdict, own_samples: bool) -> Differences:
     """`own_samples` says that the frames compared are those that set the net's ranges."""
     rows = [
-        Row(x.link.tensor.data_id, x.link.name, x.link.index).fill(x.accumulated, x.usage, x.alone)
+        Row(x.link.tensor.data_id, x.link.name, x.link.index, x.link.net + 1).fill(
+            x.accumulated, x.usage, x.alone
+        )
         for x in verdict.layers.values()
     ]
     findings = list(diagnose_contract(verdict.pairing))
@@ -37,22 +39,23 @@ def against_float(verdict: Verdict, own_samples: bool) -> Differences:
 
 def diagnose_contract(pairing: Pairing) -> Iterator[Finding]:
     """Whether the net was built for the input that the config and the model call for."""
-    contracts = pairing.draft.job.contracts
-    for position, (contract, tensor) in enumerate(
-        zip(contracts, pairing.machine.inputs, strict=True)
-    ):
-        if contract.signed != tensor.signed:
+    contracts, manifest = pairing.draft.job.contracts, pairing.manifest
+    built: Sequence[InputInfo | Descriptor] = (
+        manifest.program.inputs if manifest else pairing.machine.inputs
+    )
+    for contract, own in zip(contracts, built, strict=True):
+        if contract.signed != own.signed:
             yield Finding(
                 Fault.SIGN,
                 "the net takes signed bytes, but the model takes unsigned pixels: a pixel of 200"
                 " is read as -56"
-                if tensor.signed
+                if own.signed
                 else "the net takes unsigned pixels, but the config feeds it signed bytes",
                 f"{_AGAIN}, which uses inElementType = {int(contract.signed)}",
             )
-        if pairing.manifest:
-            yield from _against_record(contract, pairing.manifest.inputs[position])
-    if not pairing.manifest:
+        if isinstance(own, InputInfo):
+            yield from _against_record(contract, own)
+    if not manifest:
         yield from _against_weights(pairing, contracts[0])
 
 
@@ -137,7 +140,7 @@ def first_wrong(verdict: Verdict, own_samples: bool) -> str | None:
         and (layer.usage.saturation > _SATURATED or layer.usage.range_used < _UNUSED)
     ]
     if layers := list(filter(None, [verdict.cause, *ruined])):
-        return min(layers, key=lambda layer: layer.link.index).link.name
+        return min(layers, key=lambda layer: (layer.link.net, layer.link.index)).link.name
     return next((failure.output for failure in verdict.failures), None)
 
 

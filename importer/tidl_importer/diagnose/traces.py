@@ -17,10 +17,13 @@ from tidl_importer.diagnose.net import (
 )
 from tidl_importer.samples.reading import Batch, Frame
 from tidl_importer.verify.difference import Difference, Usage
+from tidl_importer.verify.running import Ran
 from tidl_importer.verify.verdict import Verdict, compare_batch
 from tidl_proto.net import LayerType
+from tidl_proto.traces import find_dumps
 from tidl_sim.assumptions import assumptions_of
 from tidl_sim.fixed import Array, Tensor
+from tidl_sim.machine import Machine, Run
 from tidl_sim.ranges import GivenRanges
 
 _FRAMES_SEARCHED = 64
@@ -30,12 +33,16 @@ _GROSS_DRIFT = 1.5
 
 class TraceComparison:
     def __init__(self, subject: Subject, folder: Path) -> None:
-        self.subject, self.folder, self.machine = subject, folder, subject.pairing.machine
+        self.subject, self.folder = subject, folder
+        self.net = _net_that_made(folder, subject.pairing.staged.machines)
+        self.machine = subject.pairing.staged.machines[self.net]
+        self.links = [link for link in subject.pairing.links.values() if link.net == self.net]
         records = self.machine.net.records
         self.tensors = {t.data_id: (index, t) for index, r in enumerate(records) for t in r.outputs}
-        linked = {link.tensor.data_id: link.name for link in subject.pairing.links.values()}
+        linked = {link.tensor.data_id: link.name for link in self.links}
         self.rows = {
-            i: Row(i, linked.get(i, f"tensor {i}"), index) for i, (index, _) in self.tensors.items()
+            i: Row(i, linked.get(i, f"tensor {i}"), index, self.net + 1)
+            for i, (index, _) in self.tensors.items()
         }
         self.dumped: dict[int, Array] = {}
         self.infos: dict[int, tuple[int, int, int]] = {}
@@ -55,9 +62,19 @@ class TraceComparison:
 
     def compare(self) -> Differences:
         pairing = self.subject.pairing
-        batch, findings = self._input()
+        takes_pixels = pairing.draft.nets[self.net].sources == pairing.draft.whole.inputs
+        last = self.subject.samples.batch([len(self.subject.samples) - 1])
+        batch, findings = self._input() if takes_pixels else (last, [])
         first = next(iter(self.rows.values())).name if findings else None
-        simulated = self.machine.run(pairing.draft.device_inputs(batch), self.ranges).tensors
+        usual = pairing.staged.run(batch.data).runs[self.net].tensors
+        delivered = [usual[tensor.data_id].data for tensor in self.machine.inputs]
+        fed = [
+            self.dumped.get(t.data_id, x)
+            for t, x in zip(self.machine.inputs, delivered, strict=True)
+        ]
+        # A later net's dumps do not show the picture, so only the last sample can be recognised.
+        knows_picture = takes_pixels or all(map(np.array_equal, fed, delivered))
+        simulated = self.machine.run(fed, self.ranges).tensors
         board = {i: Tensor(self.dumped.get(i, x.data), x.q) for i, x in simulated.items()}
         board |= {
             i: Tensor(board[i].data, np.array([q])) for i, (q, *_) in self.infos.items() if q > 0
@@ -74,8 +91,10 @@ class TraceComparison:
                 findings.append(absence(fault, names, self.folder))
 
         verdict = Verdict.empty(pairing)
-        layers = list(pairing.links.values())
-        verdict.add(compare_batch(pairing, batch, board, layers, detailed=True), [False])
+        if knows_picture:
+            verdict.add(
+                compare_batch(pairing, batch, self._with(board, batch), self.links, True), [False]
+            )
         for layer in verdict.layers.values():
             if layer.is_measured and layer.link.tensor.data_id in self.dumped:
                 self.rows[layer.link.tensor.data_id].float_sqnr_db = layer.accumulated.sqnr
@@ -91,14 +110,25 @@ class TraceComparison:
             first = first or next(
                 (n for n, f in moved.items() if not 1 / _GROSS_DRIFT < f < _GROSS_DRIFT), None
             )
-        if not first:
+        if not first and knows_picture:
             findings += diagnose_contract(pairing)
             own_sample = self.subject.calibrated_on_samples and self._is_a_sample(batch)
             if not moved and not own_sample:
                 findings += diagnose_ranges(verdict)
             findings = findings or list(diagnose_failures(verdict))
             first = first_wrong(verdict, own_sample)
-        return Differences(list(self.rows.values()), first, findings, verdict.scores)
+        return Differences(
+            list(self.rows.values()), first, findings, verdict.scores if knows_picture else []
+        )
+
+    def _with(self, board: dict[int, Tensor], batch: Batch) -> Ran:
+        """The whole model, with the board's tensors in the place of this net's."""
+        staged = self.subject.pairing.staged
+        dumped = Run(board, outputs=[board[tensor.data_id] for tensor in self.machine.outputs])
+        return staged.run(
+            batch.data,
+            lambda net, data: dumped if net == self.net else staged.machines[net].run(data),
+        )
 
     def _searched(self) -> list[int]:
         last = len(self.subject.samples) - 1
@@ -191,6 +221,17 @@ class TraceComparison:
         return {
             self.rows[i].name: now / stored for i, (now, stored) in peaks.items() if now != stored
         }
+
+
+def _net_that_made(folder: Path, machines: list[Machine]) -> int:
+    """The net that has most of the dumps' ids and sizes."""
+    dumps = {(dump.data_id, dump.path.stat().st_size) for dump in find_dumps(folder)}
+
+    def shared(net: int) -> int:
+        records = machines[net].net.records
+        return len(dumps & {(t.data_id, t.size) for record in records for t in record.outputs})
+
+    return max(range(len(machines)), key=shared)
 
 
 def _agree(kind: LayerType, dump: Array, expected: Array) -> bool:

@@ -55,6 +55,10 @@ class Options:
         return math.inf if self.unlimited else MAX_RECORDS
 
 
+# The rules that change the float function. Ramps do not: their node keeps the true activation.
+APPROXIMATIONS = frozenset([upsampling.approximate_resize, edges.drop_edge_scale])
+
+
 class Phase(NamedTuple):
     """Rules that are applied together until none matches. On one node, the earliest wins."""
 
@@ -223,7 +227,7 @@ def _run(
     if not options.fold_batch_norm:
         without = without | {affine.fold_into_convolution}
     if options.exact_only:
-        without = without | {rule for phase in phases for rule in phase.rules if not rule.exact}
+        without = without | APPROXIMATIONS
     log: list[Rewrite] = []
     for phase in phases:
         for change in phase.outputs:

@@ -7,7 +7,7 @@ from tidl_importer.diagnose.findings import Finding, Row
 from tidl_importer.present.sections import Section, Table, decibels, shortened
 from tidl_importer.verify.scores import Score
 
-_HEADINGS = ["#", "Dump", "<Layer", "Equal", "Max diff", "SQNR dB", "Alone dB", "Cosine"]
+_HEADINGS = ["Net", "#", "Dump", "<Layer", "Equal", "Max diff", "SQNR dB", "Alone dB", "Cosine"]
 _HEADINGS += ["Float dB", "Saturated", "Range used", "<"]
 
 
@@ -35,7 +35,10 @@ def tensors(rows: Sequence[Row], from_dumps: bool) -> Section:
     key = []
     if any(row.alone_sqnr_db is not None for row in rows):
         key = ["SQNR includes the error that a layer inherits; Alone is only what it adds."]
-    table = Table(_HEADINGS, [_cells(row, from_dumps) for row in rows])
+    several = any(row.net > 1 for row in rows)
+    table = Table(
+        _HEADINGS, [[row.net if several else "", *_cells(row, from_dumps)] for row in rows]
+    )
     return Section(lines=key, fields={"layers": list(map(asdict, rows))}, table=table)
 
 

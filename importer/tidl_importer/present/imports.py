@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidl_importer.bundle.manifest import summarised
-from tidl_importer.compiler.draft import UnsupportedModelError
+from tidl_importer.compiler.refusal import UnsupportedModelError
 from tidl_importer.config.steps import DESCRIPTIONS, Step
 from tidl_importer.diagnose.net import diagnose_failures
 from tidl_importer.ir.rewrite import Rewrite
@@ -44,8 +44,8 @@ def fit(model: Path, refusal: UnsupportedModelError | None) -> list[Section]:
     found, cut = refusal.violations, refusal.cut
     fields = {"violations": [violation.to_json() for violation in found], "cut": cut and cut.names}
     return [
-        Section(lines=list(map(str, found)), fields=fields),
-        Section(lines=[f"{model} does not fit the device: {len(found)} problem(s)."], style="bad"),
+        Section(lines=refusal.causes(), fields=fields),
+        Section(lines=[f"{model} {refusal.summary}: {len(found)} problem(s)."], style="bad"),
         Section(lines=[cut.advice] if cut else []),
     ]
 

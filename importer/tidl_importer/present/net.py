@@ -1,15 +1,25 @@
 """A net's records as rows and sections. It loads no numpy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 from tidl_importer.device import cost
-from tidl_importer.present.sections import Result, Section, Table, decibels, listed, shortened
+from tidl_importer.present.sections import (
+    Combined,
+    Result,
+    Section,
+    Table,
+    decibels,
+    listed,
+    shortened,
+)
+from tidl_importer.present.stages import stage_section
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import some_of
-from tidl_proto.manifest import Manifest
+from tidl_proto.manifest import Manifest, StageSummary
 from tidl_proto.net import Descriptor, LayerType, Layout, Net, Record
 from tidl_proto.params_layout import weight_densities
 
@@ -29,6 +39,11 @@ class NetView(Result):
     notes: Sequence[str] = ()
     # The files that it was read from.
     files: Sequence[Path] = ()
+    # The model's other nets, and all of its stages.
+    later: Sequence["NetView"] = ()
+    stages: Sequence[StageSummary] = ()
+    # The SQNR against the float model of each record that was measured.
+    errors: Mapping[int, float] | None = None
 
     @classmethod
     def of(cls, net: Net, manifest: Manifest | None, params: bytes | None) -> Self:
@@ -36,7 +51,8 @@ class NetView(Result):
         count = len(net.records)
         names = [layer.name for layer in manifest.layers] if manifest else [""] * count
         densities = [1.0] * count if params is None else weight_densities(net, params)
-        return cls(net, names, cost.estimate(net, densities), manifest, params)
+        stages = manifest.stages if manifest else []
+        return cls(net, names, cost.estimate(net, densities), manifest, params, stages=stages)
 
     def q(self, index: int) -> int | None:
         """Only an input's Q is in net.bin. The JSON records the others."""
@@ -77,11 +93,22 @@ class NetView(Result):
         notes = listed("Notes", "notes", self.notes)
         return [*self.layer_sections(), rewrites, *self.contract_sections(), notes]
 
-    def layer_sections(self, errors: Mapping[int, float] | None = None) -> list[Section]:
-        """The table and what it costs. `errors` are the records' SQNRs against the float model."""
+    def layer_sections(self) -> list[Section]:
+        """Each net's table and cost, and the stages. The first net's fields stand at the top."""
+        if not self.later:
+            return [*self._own_sections(""), stage_section(self.stages)]
+        first, *others = (
+            view._own_sections(f" of net {number}")
+            for number, view in enumerate([self, *self.later], 1)
+        )
+        later = [Combined(sections).to_json() for sections in others]
+        shown = [replace(section, fields={}) for sections in others for section in sections]
+        return [*first, *shown, Section(fields={"later_nets": later}), stage_section(self.stages)]
+
+    def _own_sections(self, whose: str) -> list[Section]:
         layers, layout = self.layers(), self.net.layout
-        for layer in layers if errors is not None else []:
-            layer["sqnr_db"] = (errors or {}).get(layer["index"])
+        if self.errors is not None:
+            layers = [layer | {"sqnr_db": self.errors.get(layer["index"])} for layer in layers]
         writers = {out["data_id"]: layer["index"] for layer in layers for out in layer["outputs"]}
         table = Table(_HEADINGS, [self._cells(layer, writers) for layer in layers])
         macs, name = sum(layer["macs"] for layer in layers), layout.name.lower()
@@ -92,7 +119,10 @@ class NetView(Result):
             *self.estimate.describe(),
         ]
         totals = {"layout": name, "macs": macs, "estimate": self.estimate.to_json()}
-        return [Section(fields={"layers": layers}, table=table), Section("Cost", lines, totals)]
+        return [
+            Section(whose and f"Layers{whose}", fields={"layers": layers}, table=table),
+            Section(f"Cost{whose}", lines, totals),
+        ]
 
     def contract_sections(self) -> list[Section]:
         """What the application feeds and gets, and what the result rests on."""
@@ -102,25 +132,32 @@ class NetView(Result):
                 for t in self.net.inputs
             ]
             return [Section("Input", planes)]
-        ends = {
-            key: list(map(asdict, infos))
-            for key, infos in (("inputs", manifest.inputs), ("outputs", manifest.outputs))
-        }
-        left = manifest.left_for_host
+        program, left = manifest.program, manifest.left_for_host
+        inputs, outputs = manifest.inputs, list(map(asdict, manifest.outputs))
+        lines = [f"{output.name}: {output.description}" for output in manifest.outputs]
+        if len(self.stages) > 1:
+            inputs, outputs = program.inputs, list(map(asdict, program.outputs))
+            lines = [f"{o.name}: {'x'.join(map(str, o.shape))} float32" for o in program.outputs]
+            lines.append(
+                "`tidl run` and tidl_runtime run the stages in turn; keep the ranges frozen"
+            )
+        others = (view.manifest.assumptions for view in self.later if view.manifest)
+        assumed = [*manifest.assumptions, *chain.from_iterable(others)]
         return [
-            *(Section(f"Input {info.name}", info.description) for info in manifest.inputs),
-            Section("Output", [f"{o.name}: {o.description}" for o in manifest.outputs], ends),
+            *(Section(f"Input {info.name}", info.description) for info in inputs),
+            Section("Output", lines, {"inputs": list(map(asdict, inputs)), "outputs": outputs}),
             Section(
                 "Left for the host", [some_of(left, 8)] if left else [], {"left_for_host": left}
             ),
-            listed(_ASSUMED, "assumptions", manifest.assumptions),
+            listed(_ASSUMED, "assumptions", assumed),
         ]
 
     def assumptions(self) -> Section:
         """For a net with no JSON to list them."""
         from tidl_importer.bundle.manifest import described_assumptions  # loads numpy
 
-        return listed(_ASSUMED, "assumptions", described_assumptions(self.net, self.names))
+        found = (described_assumptions(view.net, view.names) for view in (self, *self.later))
+        return listed(_ASSUMED, "assumptions", chain.from_iterable(found))
 
     def ti_table(self) -> list[str]:
         """The lines that TI's `tidl_viewer -p` prints."""

@@ -1,17 +1,19 @@
 """A net on the simulator, lined up with the float model that it should compute."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 import numpy as np
 
-from tidl_importer.compiler.draft import Draft
+from tidl_importer.compiler.draft import Draft, viewed
+from tidl_importer.compiler.nets import NetDraft
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.samples.reading import Batch
+from tidl_importer.verify.running import Ran, StagedMachine
 from tidl_proto.errors import InputError
 from tidl_proto.manifest import Manifest, TensorInfo, damaged_manifest
 from tidl_proto.net import Descriptor, Net
@@ -25,6 +27,8 @@ from tidl_sim.machine import Machine
 class Link:
     """One tensor of the net, and the node of the legalised graph that it holds."""
 
+    # Which of the model's nets, and which of its records.
+    net: int
     index: int
     name: str
     tensor: Descriptor
@@ -51,53 +55,74 @@ class Link:
 
 
 class Pairing:
-    """Without a manifest the net is taken to hold the model's values as they are, as TI's do."""
+    """A net with no manifest is taken to hold the model's values as they are, as TI's do."""
 
-    def __init__(self, draft: Draft, machine: Machine, manifest: Manifest | None) -> None:
-        self.draft, self.machine, self.manifest = draft, machine, manifest
-        lowered, net = draft.lowered, machine.net
-        stored = {
-            t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors
-        }
-        mixings = {i: m.matrix for m in (manifest.mixings if manifest else []) for i in m.data_ids}
+    def __init__(self, draft: Draft, staged: StagedMachine, manifests: list[Manifest]) -> None:
+        if len(staged.machines) != len(draft.nets):
+            raise unlike_error(staged.machines[0], draft)
+        steps = [[port.step for port in stage.inputs] for stage in staged.program.nets]
+        self.draft, self.staged, self.manifests = draft.with_steps(steps), staged, manifests
+        self.machine, self.manifest = staged.machines[0], next(iter(manifests), None)
         self.links: dict[Node, Link] = {}
-        for own, index in _matching_records(lowered.net, net):
-            for node, tensor in zip(
-                lowered.nodes_of(own), net.records[index].outputs, strict=False
-            ):
-                if node in draft.graph.users:
-                    encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
-                    if tensor.data_id in mixings:
-                        encoding = _with_mixing(encoding, mixings[tensor.data_id], machine.name)
-                    name = node.name if isinstance(node.op, ops.Slice) else draft.lowered.names[own]
-                    self.links[node] = Link(index, name, tensor, node, encoding)
-        self.ends = real_ends(draft.graph)
-        needed = [*draft.graph.inputs, *self.ends, *draft.graph.output_nodes]
-        ends = {self.links[n].tensor.data_id for n in draft.graph.output_nodes if n in self.links}
-        alike = len(net.inputs) == len(draft.graph.inputs)
-        alike &= ends == {tensor.data_id for tensor in net.outputs}
-        if not alike or any(node not in self.links for node in needed):
-            raise InputError(
-                machine.name,
-                f"does not have the inputs and outputs that {draft.job.settings.config.file} gives",
-                "import the model again",
-            )
+        for number, (net, machine) in enumerate(zip(self.draft.nets, staged.machines, strict=True)):
+            links = _links(number, net, machine, manifests[number] if manifests else None)
+            graph = net.graph
+            made = {links[node].tensor.data_id for node in graph.output_nodes if node in links}
+            alike = len(machine.inputs) == len(graph.inputs)
+            alike &= made == {tensor.data_id for tensor in machine.outputs}
+            if not alike or not links.keys() >= {*graph.inputs, *real_ends(graph)}:
+                raise unlike_error(machine, draft)
+            self.links |= links
+        if sorted(staged.program.output_names) != sorted(out.name for out in draft.whole.outputs):
+            raise unlike_error(self.machine, draft)
 
-    def references(self, batch: Batch, wanted: set[Node]) -> dict[Node, Array]:
-        """The untouched model's values for these nodes; the legalised one's where it has none."""
-        draft = self.draft
-        originals = {node.equals for node in wanted}
-        exact = batch.exact(draft.job.contracts)
-        values = {node: x for node, x in draft.job.graph.walk(exact) if node in originals}
-        found = {node: values[node.equals] for node in wanted if node.equals}
-        if len(found) < len(wanted):
-            missing = wanted - found.keys()
-            for node, x in draft.graph.walk(batch.data):
+    def references(
+        self, batch: Batch, ran: Ran, wanted: Collection[Link]
+    ) -> tuple[dict[Node, Array], list[Array]]:
+        """The untouched model's values for these links, and its outputs.
+
+        A step that only the device has gets the float value that its net's real inputs lead to.
+        """
+        model = self.draft.job.graph
+        needed = {link.node.equals for link in wanted} | model.output_nodes
+        exact = batch.exact(self.draft.job.contracts)
+        values = {node: x for node, x in model.walk(exact) if node in needed}
+        found = {link.node: values[link.node.equals] for link in wanted if link.node.equals}
+        for number, (net, run) in enumerate(zip(self.draft.nets, ran.runs, strict=True)):
+            missing = {link.node for link in wanted if link.net == number} - found.keys()
+            fed = [run.tensors[t.data_id].data for t in self.staged.machines[number].inputs]
+            for node, x in net.graph.walk(fed) if missing else []:
                 if node in missing:
                     found[node] = x
-                if len(found) == len(wanted):
+                if missing <= found.keys():
                     break
-        return found
+        return found, [viewed(output, values[output.node]) for output in model.outputs]
+
+
+def unlike_error(machine: Machine, draft: Draft) -> InputError:
+    config = draft.job.settings.config.file
+    cause = f"does not have the inputs and outputs that {config} gives"
+    return InputError(machine.name, cause, "import the model again")
+
+
+def _links(
+    number: int, net: NetDraft, machine: Machine, manifest: Manifest | None
+) -> dict[Node, Link]:
+    lowered, records = net.lowered, machine.net.records
+    stored = {
+        t.data_id: t for layer in (manifest.layers if manifest else []) for t in layer.tensors
+    }
+    mixings = {i: m.matrix for m in (manifest.mixings if manifest else []) for i in m.data_ids}
+    links = {}
+    for own, index in _matching_records(lowered.net, machine.net):
+        for node, tensor in zip(lowered.nodes_of(own), records[index].outputs, strict=False):
+            if node in net.graph.users:
+                encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
+                if tensor.data_id in mixings:
+                    encoding = _with_mixing(encoding, mixings[tensor.data_id], machine.name)
+                name = node.name if isinstance(node.op, ops.Slice) else lowered.names[own]
+                links[node] = Link(number, index, name, tensor, node, encoding)
+    return links
 
 
 def _matching_records(first: Net, second: Net) -> list[tuple[int, int]]:

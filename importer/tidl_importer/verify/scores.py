@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node, Output
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.parts import FEW_PARTS, Parts
 from tidl_proto.errors import some_of
@@ -227,14 +225,14 @@ class Values(Score):
 class Segments(Score):
     """The output of an ArgMax: a class for each pixel."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, classes: int = _MAX_SEGMENT_CLASSES) -> None:
         super().__init__(name)
-        self.places, self.agreed = np.zeros((2, _MAX_SEGMENT_CLASSES), np.int64)
+        self.places, self.agreed = np.zeros((2, classes), np.int64)
 
     def _count(self, own: Array, truth: Array, labels: Labels) -> None:
         classes = truth.astype(np.int64)
-        self.places += np.bincount(classes.ravel(), minlength=_MAX_SEGMENT_CLASSES)
-        self.agreed += np.bincount(classes[np.rint(own) == truth], minlength=_MAX_SEGMENT_CLASSES)
+        self.places += np.bincount(classes.ravel(), minlength=len(self.places))
+        self.agreed += np.bincount(classes[np.rint(own) == truth], minlength=len(self.places))
 
     def figures(self) -> Figures:
         return {"kind": "segments", "pixel_agreement": self.agreed.sum() / self.places.sum()}
@@ -301,23 +299,3 @@ def best_overlaps(wanted: Array, among: Array) -> list[float]:
         float(overlap(row[3:], among[among[:, 1] == row[1], 3:]).max(initial=0))
         for row in wanted[(wanted[:, 0] >= 0) & (wanted[:, 2] >= CONFIDENT)]
     ]
-
-
-def score_for(output: Output, varied: bool) -> Score:
-    node = output.node
-    match node.op:
-        case ops.Detection():
-            return Detections(output.name)
-        case ops.ArgMax():
-            return Segments(output.name)
-        case ops.Softmax():
-            logits = node.input.equals or node.input
-            return Probabilities(output.name, logits.name)
-    return Values(output.name, _heads(node), varied)
-
-
-def _heads(node: Node) -> list[int]:
-    """The channels of each tensor that Concats join to make this one."""
-    if not isinstance(node.op, ops.Concat):
-        return [node.channels]
-    return [channels for source in node.inputs for channels in _heads(source)]

@@ -1,25 +1,26 @@
 """The simulator against the float model: each output's score, and each layer's error."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node, ancestors
+from tidl_importer.ir.graph import Node
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.observe.statistics import is_rounded
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.verify.difference import Difference, Usage
+from tidl_importer.verify.outputs import parts_first, score_for
 from tidl_importer.verify.pairing import Link, Pairing
-from tidl_importer.verify.scores import FAILING_DB, Failure, Score, score_for
+from tidl_importer.verify.running import Ran
+from tidl_importer.verify.scores import FAILING_DB, Failure, Score
 from tidl_importer.verify.trials import Trial, choose_trials, trial_batches
 from tidl_runtime.windows import per_channel
-from tidl_sim.fixed import Array, Tensor
-from tidl_sim.machine import Run
+from tidl_sim.fixed import Array
 
 # Every layer is compared on as many frames as make this many values, which takes a second or two.
 _LAYER_VALUES = 100 << 20
@@ -64,7 +65,7 @@ class Verdict:
     @classmethod
     def empty(cls, pairing: Pairing, varied: bool = False) -> "Verdict":
         layers = {node: LayerError(link) for node, link in pairing.links.items()}
-        outputs = pairing.draft.graph.outputs
+        outputs = pairing.draft.outputs
         scores, unseen = ([score_for(output, varied) for output in outputs] for _ in range(2))
         return cls(pairing, layers, scores, unseen)
 
@@ -88,9 +89,10 @@ class Verdict:
     def unseen_frames(self) -> int:
         return self.unseen_scores[0].frames
 
-    def errors(self) -> dict[int, float]:
-        """Each measured record's SQNR against the float model, in dB."""
-        return {x.link.index: x.accumulated.sqnr for x in self.layers.values() if x.is_measured}
+    def errors(self, net: int = 0) -> dict[int, float]:
+        """The SQNR against the float model, in dB, of each measured record of one net."""
+        layers = (x for x in self.layers.values() if x.is_measured and x.link.net == net)
+        return {layer.link.index: layer.accumulated.sqnr for layer in layers}
 
     def describe_frames(self) -> str:
         return f"{self.frames:,} frames ({self.unseen_frames:,} not fitted on)"
@@ -98,7 +100,7 @@ class Verdict:
     @property
     def failures(self) -> list[Failure]:
         found = []
-        outputs = self.pairing.draft.graph.outputs
+        outputs = self.pairing.draft.outputs
         for output, score, unseen in zip(outputs, self.scores, self.unseen_scores, strict=True):
             own = score.failures() or self._failures_before(output.node, output.name)
             if not own and unseen.frames:
@@ -114,8 +116,8 @@ class Verdict:
     def cause(self) -> LayerError | None:
         """The first layer that adds a gross error of its own on the way to a failing output."""
         failing = {failure.output for failure in self.failures if not failure.remedy}
-        outputs = self.pairing.draft.graph.outputs
-        before = set(ancestors(output.node for output in outputs if output.name in failing))
+        outputs = self.pairing.draft.outputs
+        before = self.pairing.draft.leading_to([out for out in outputs if out.name in failing])
         for node, layer in self.layers.items():
             gross = layer.alone.reference_energy and layer.alone.sqnr < _CAUSE_DB
             if node in before and is_rounded(node) and gross:
@@ -124,7 +126,7 @@ class Verdict:
 
     def _failures_before(self, node: Node, name: str) -> list[Failure]:
         """The frames may show no box or rare class, so what those come from is judged too."""
-        if not isinstance(node.op, ops.Detection | ops.ArgMax):
+        if not isinstance(node.op, ops.Detection | ops.ArgMax) or node not in self.layers:
             return []
         sqnr = min(self.layers[source].accumulated.varying_sqnr for source in node.inputs)
         if sqnr >= FAILING_DB:
@@ -140,26 +142,23 @@ def judge(
     detailed: bool = False,
 ) -> Verdict:
     """`detailed` adds the error that each layer makes by itself."""
-    graph = pairing.draft.graph
-    affordable = max(_LAYER_VALUES // sum(node.size for node in graph.nodes), 4)
-    vectors = any(node.size == node.channels for node in graph.output_nodes)
+    affordable = max(_LAYER_VALUES // sum(node.size for node in pairing.links), 4)
+    vectors = any(output.node.size == output.node.channels for output in pairing.draft.outputs)
     least = _LEAST_FRAMES_FOR_VECTORS if vectors else _LEAST_FRAMES_FOR_MAPS
     wanted = max(min(2 * affordable, 2 * len(samples), _MOST_FRAMES), least)
     trials = choose_trials(len(samples), wanted, fitted)
     for_layers = set(trials[:affordable])
 
-    def compare(job: tuple[Sequence[Trial], Batch], run: Run) -> tuple[Compared, list[bool]]:
+    def compare(job: tuple[Sequence[Trial], Batch], ran: Ran) -> tuple[Compared, list[bool]]:
         own, batch = job
         layers = list(pairing.links.values()) if own[0] in for_layers else []
         unseen = [trial.unseen for trial in own]
-        return compare_batch(pairing, batch, run.tensors, layers, detailed), unseen
+        return compare_batch(pairing, batch, ran, layers, detailed), unseen
 
     result = Verdict.empty(pairing, varied=len(samples) >= _VARIED_SAMPLES)
-    jobs = trial_batches(samples, trials, pairing.machine.batch_size)
+    jobs = trial_batches(samples, trials, pairing.staged.batch_size)
     with progress("Comparing with the float model", len(trials)) as advance:
-        for compared, unseen in pairing.machine.map(
-            compare, jobs, lambda job: pairing.draft.device_inputs(job[1])
-        ):
+        for compared, unseen in pairing.staged.map(compare, jobs, lambda job: job[1].data):
             result.add(compared, unseen)
             advance(len(unseen))
     return result
@@ -168,18 +167,18 @@ def judge(
 def compare_batch(
     pairing: Pairing,
     batch: Batch,
-    tensors: Mapping[int, Tensor],
+    ran: Ran,
     layers: Sequence[Link] = (),
     detailed: bool = False,
 ) -> Compared:
     """Every output, and these layers, of one batch's tensors."""
-    graph = pairing.draft.graph
     layers = [link for link in layers if not isinstance(link.node.op, ops.Detection | ops.ArgMax)]
-    wanted = {link.node for link in layers if link.node.equals or link.node.inputs}
-    floats = pairing.references(batch, wanted | graph.output_nodes)
+    wanted = [link for link in layers if link.node.equals or link.node.inputs]
+    floats, truths = pairing.references(batch, ran, wanted)
     decoded: dict[Node, Array] = {}
     errors = []
     for link in layers:
+        tensors = ran.runs[link.net].tensors
         node, tensor, error = link.node, tensors[link.tensor.data_id], LayerError(link)
         values, q = link.decode(tensors), int(tensor.q[0])
         if detailed:
@@ -193,10 +192,9 @@ def compare_batch(
         if not is_head(node):
             error.usage.add(tensor.data, link.encoding.floored)
         errors.append(error)
-    received = [pairing.links[output.node].decode(tensors) for output in graph.outputs]
     outputs = [
-        (values, floats[output.node].reshape(values.shape))
-        for output, values in zip(graph.outputs, received, strict=True)
+        (parts_first(output, ran.outputs[output.name]), parts_first(output, truth))
+        for output, truth in zip(pairing.draft.outputs, truths, strict=True)
     ]
     return Compared(outputs, errors)
 

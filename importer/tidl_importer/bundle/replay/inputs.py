@@ -35,8 +35,8 @@ def input_contracts(
 ) -> list[Contract]:
     if manifest and not raw:
         imported = [
-            contract_of(*pair, config.net)
-            for pair in zip(manifest.inputs, machine.inputs, strict=True)
+            contract_of(info, config.net, tensor)
+            for info, tensor in zip(manifest.inputs, machine.inputs, strict=True)
         ]
         if config.preset in (None, matching_preset(imported[0])):
             return imported

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from tidl_proto.net import Net
-
 NODE_WIDTH, NODE_HEIGHT = 190, 42
 _LANE_WIDTH, _GAP, _ROW = 6, 14, 72
 
@@ -30,15 +28,12 @@ class Drawing:
     size: tuple[float, float]
 
 
-def lay_out(net: Net) -> Drawing:
-    writer = {
-        tensor.data_id: i for i, record in enumerate(net.records) for tensor in record.outputs
-    }
+def lay_out(reads: list[list[int]]) -> Drawing:
+    """`reads` has, for each node, the earlier nodes that it reads."""
     nodes: list[_Item] = []
     trails: dict[int, list[_Item]] = {}
     links = []
-    for index, record in enumerate(net.records):
-        sources = list(dict.fromkeys(writer[tensor.data_id] for tensor in record.inputs))
+    for index, sources in enumerate(reads):
         node = _Item(NODE_WIDTH, row=max((nodes[s].row + 1 for s in sources), default=0))
         for source in sources:
             trail = trails[source]

@@ -71,7 +71,7 @@ function describe(layer) {
   const parameters = Object.entries(layer.parameters).filter(([, value]) => value);
   return [
     html("h2", {}, nameOf(layer)),
-    html("p", { class: "quiet" }, `Record ${layer.index}: ${layer.type} ${layer.detail}`),
+    html("p", { class: "quiet" }, `${"index" in layer ? `Record ${layer.index}: ` : ""}${layer.type} ${layer.detail}`),
     ...(layer.maps ? pictures(layer.maps) : []),
     ...(layer.histogram ? bars(layer.histogram) : []),
     html("h3", {}, "Figures"),
