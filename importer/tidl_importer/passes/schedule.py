@@ -56,7 +56,7 @@ class Options:
 
 
 # The rules that change the float function. Ramps do not: their node keeps the true activation.
-APPROXIMATIONS = frozenset([upsampling.approximate_resize, edges.drop_edge_scale])
+APPROXIMATIONS = frozenset([resizing.approximate_resize, edges.drop_edge_scale])
 
 
 class Phase(NamedTuple):
