@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tidl_importer.cli import commands, terminal
+from tidl_importer.cli import terminal
+from tidl_importer.cli.arguments import make_parser
 from tidl_proto.errors import InputError
 
 BAD_INPUT = 2
@@ -20,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _prepare_streams()
     try:
         try:
-            return _run(commands.parser().parse_args(arguments))
+            return _run(make_parser().parse_args(arguments))
         finally:
             sys.stdout.flush()
     except OSError as error:  # from printing: `_run` reports all others
