@@ -124,7 +124,7 @@ _SIZES = [
 # Exact, and as good for the host as for the device.
 CANONICAL = [
     Phase("saturation", "idle limits would hide the patterns below",
-          [saturation.drop_idle_limits]),
+          [saturation.drop_rounding, saturation.drop_idle_limits]),
     Phase("SSD heads", "tidying would change their shape", [detection.planar_detection]),
     Phase("tidy", "later rules then meet one spelling of each thing", _TIDY),
     Phase("picks", "a whole chain makes fewer layers than its parts", [picks.whole_chain_as_layer]),

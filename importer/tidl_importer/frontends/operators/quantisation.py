@@ -5,10 +5,11 @@ import numpy as np
 from tidl_importer.frontends.operators.call import Call, Operand, Value
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
+from tidl_importer.ir.rounding import only_rounds
 from tidl_proto.operators import Quantisation
 from tidl_runtime.arrays import floats
 
-# Rounding to this many steps (a byte, less one value for symmetry) is noise like the device's.
+# A range of this many steps (a byte, less one value for symmetry) may only have been measured.
 _FINE_STEPS = 254
 # Ops whose results lie between their inputs' values, or are zero.
 _KEEP_RANGE = (
@@ -18,12 +19,19 @@ _KEEP_RANGE = (
 
 
 def saturate(c: Call, x: Operand, stored: Quantisation) -> Operand:
-    """`x` as this range holds it. Constants are rounded too, and so are tensors of under 8 bits."""
+    """`x` as this range holds it: within its limits, and rounded to its step."""
     (low, high), step = stored.limits, stored.scale
     if not isinstance(x, Value):
         return floats(np.floor((x.clip(low, high) - low) / step + 0.5) * step + low)
     if stored.highest - stored.lowest < _FINE_STEPS:
         return c.apply(ops.Clip(low, high, step, rounds=True), x)
+    x = _limited(c, x, stored)
+    # A layer of its own, so that the device can keep the limits without it.
+    return c.apply(ops.Clip(-np.inf if x.node.signed else 0, np.inf, step, rounds=True), x)
+
+
+def _limited(c: Call, x: Value, stored: Quantisation) -> Value:
+    (low, high), step = stored.limits, stored.scale
     least, most = value_range(x.node)
     # To lose less than a step or so is rounding, as when a softmax's bytes end at 255/256.
     slack = 1.01 * step
@@ -46,7 +54,7 @@ def value_range(node: Node) -> tuple[float, float]:
     ends, waiting, seen = [0.0], [node], {node}
     while waiting:
         current = waiting.pop()
-        if isinstance(current.op, _KEEP_RANGE):
+        if isinstance(current.op, _KEEP_RANGE) or only_rounds(current):
             waiting += [x for x in current.inputs if x not in seen]
             seen.update(current.inputs)
         else:

@@ -1,4 +1,4 @@
-"""Leaving out the limits of a quantised model's tensors where its data does not reach them.
+"""Leaving out a quantised model's rounding, and the limits that its data does not reach.
 
 Most such limits were only measured, and each costs the device up to two more layers.
 """
@@ -11,6 +11,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
+from tidl_importer.ir.rounding import only_rounds
 from tidl_sim.fixed import Array
 
 
@@ -35,6 +36,23 @@ def drop_idle_limits(node: Node, context: Context) -> Node | None:
         return None
     if op.low == 0:  # a ReLU costs nothing, so a limit at zero stays
         return node.becomes(ops.Clip(), node.input)
+    return _skipped(node, context)
+
+
+@rule()
+def drop_rounding(node: Node, context: Context) -> Node | None:
+    """Leave out the model's rounding, since the device has only its own.
+
+    Before:  y = x rounded to steps of 0.1
+    After:   y = x
+
+    The result is still judged against the model that rounds, so a coarse step shows as error.
+    """
+    return _skipped(node, context) if only_rounds(node) else None
+
+
+def _skipped(node: Node, context: Context) -> Node:
+    """The node's input, which now stands for the model's values after the node."""
     return replace(node.input, equals=node.equals) if context.read_once(node.input) else node.input
 
 
