@@ -15,9 +15,15 @@ _DWARFED = 0.25
 _LOST = 0.5
 # A part this small is taken to mean zero, as the score of an absent class does.
 _NEGLIGIBLE = 0.02
-# This share of the parts may be small or steady by chance, as the depths of points on a face are,
-# or channels that a ReLU leaves nearly dead. Not if the next are `_APART` times larger.
-FEW_PARTS, _BY_CHANCE, _APART = 32, 0.4, 8
+# Views of a few samples vary less than new scenes do, so it takes this much to count as a change.
+_NEGLIGIBLE_IN_VIEWS = 0.1
+# This share of a head's parts may be small or steady by chance, as the depths of points on a face
+# are. Not if the parts that survive are all `_APART` times larger.
+_BY_CHANCE, _APART = 0.4, 8
+# A rectified head with more channels than this holds features, some of which are nearly dead.
+_FEW_CHANNELS = 8
+# A part that is other than zero in fewer places than this cannot be judged.
+_ENOUGH_VALUES = 12
 # Variation below this share of the energy is only the rounding of float32.
 _CONSTANT = 1e-12
 
@@ -27,7 +33,9 @@ class Parts:
 
     def __init__(self, heads: Sequence[int]) -> None:
         self.heads, self.count, self.peak = heads, 0, 0.0
-        self.sums, self.squares, self.errors, self.zeros = np.zeros((4, sum(heads)))
+        self.sums, self.squares, self.errors = np.zeros((3, sum(heads)))
+        # How many of a part's values are not zero, and the error in those alone.
+        self.active, self.active_errors = np.zeros((2, sum(heads)))
 
     def add(self, own: Array, truth: Array) -> None:
         """Both are frames x parts x any further axes."""
@@ -36,17 +44,20 @@ class Parts:
         self.peak = max(self.peak, float(np.abs(truth).max()))
         self.sums += truth.sum(axis=axes)
         self.squares += np.square(truth).sum(axis=axes)
-        self.errors += np.square(own - truth).sum(axis=axes)
-        self.zeros += (truth == 0).sum(axis=axes)
+        errors = np.square(own - truth)
+        self.errors += errors.sum(axis=axes)
+        self.active += np.count_nonzero(truth, axis=axes)
+        self.active_errors += errors.sum(axis=axes, where=truth != 0)
 
     @property
     def variation(self) -> Array:
         """Each part's energy about its own mean."""
         return np.asarray((self.squares - self.sums**2 / self.count).clip(0))
 
-    @property
-    def varies(self) -> bool:
-        return bool(self.variation.max() / self.count > (_NEGLIGIBLE * min(self.peak, 1)) ** 2)
+    def moving(self, varied: bool) -> Array:
+        """Which parts change enough to matter. `varied` says that the frames show many scenes."""
+        least = (_NEGLIGIBLE if varied else _NEGLIGIBLE_IN_VIEWS) * min(self.peak, 1)
+        return np.asarray(self.variation / self.count > least**2)
 
     @property
     def whole_sqnr(self) -> float:
@@ -59,30 +70,32 @@ class Parts:
         """Of these parts together, with no credit for their constant levels."""
         return decibels(self.variation[parts].sum(), self.errors[parts].sum())
 
-    def lost(self, judge_variation: bool) -> list[int]:
-        """The parts too small to survive beside the others, if chance cannot explain them."""
-        size, spread, error = (
-            np.sqrt(energy / self.count) for energy in (self.squares, self.variation, self.errors)
-        )
-        least = _NEGLIGIBLE * min(self.peak, 1)
-        usual = np.sqrt(np.square(size).mean())
-        dwarfed = (least < size) & (size < _DWARFED * usual) & (error > _LOST * size)
-        flattened = (least < spread) & (spread < _ONE_STEP * self.peak) & (error > _LOST * spread)
-        live = self.zeros < self.count / 2
+    def too_small(self) -> list[int]:
+        """The parts that vanish beside larger ones. Each is judged where it is not zero."""
+        places = self.active.clip(1)
+        size, error = np.sqrt(self.squares / places), np.sqrt(self.active_errors / places)
+        usual = np.sqrt(self.squares.sum() / places.sum())
+        seen = self.active >= min(_ENOUGH_VALUES, self.count / 2)
+        matters = seen & (size > _NEGLIGIBLE * min(self.peak, 1))
+        lost = matters & (size < _DWARFED * usual) & (error > _LOST * size)
+        return self._beyond_chance(lost, matters & ~lost, size)
+
+    def too_steady(self, varied: bool) -> list[int]:
+        """The parts whose changes vanish in the steps that the largest value needs."""
+        spread, error = np.sqrt(self.variation / self.count), np.sqrt(self.errors / self.count)
+        matters = self.moving(varied) & (self.active > self.count / 2)
+        lost = matters & (spread < _ONE_STEP * self.peak) & (error > _LOST * spread)
+        return self._beyond_chance(lost, matters & ~lost, spread)
+
+    def _beyond_chance(self, lost: Array, kept: Array, size: Array) -> list[int]:
+        """The lost parts that are another kind of value, and not just the least of many alike."""
         found: list[int] = []
         for head in np.split(np.arange(len(size)), np.cumsum(self.heads)[:-1]):
-            many, rectified = len(head) > FEW_PARTS, self.zeros[head].mean() > self.count / 10
-            small, steady = head[(dwarfed & live)[head]], head[(flattened & live)[head]]
-            by_chance = rectified or not _stand_apart(small, head, size)
-            if len(small) > _BY_CHANCE * len(head) or not by_chance:
-                found += small.tolist()
-            by_chance = rectified or many or not _stand_apart(steady, head, spread)
-            if judge_variation and (len(steady) > _BY_CHANCE * len(head) or not by_chance):
-                found += steady.tolist()
-        return sorted(set(found))
-
-
-def _stand_apart(small: Array, head: Array, size: Array) -> bool:
-    """Whether they are another kind of value, and not just the least of many alike."""
-    near = size[head] < _APART * size[small].max(initial=0)
-    return bool(near.sum() - len(small) < len(small) / 2)
+            losses, survivors = head[lost[head]], head[kept[head]]
+            alike = survivors[size[survivors] < _APART * size[losses].max(initial=0)]
+            rectified = self.active[head].mean() < 0.9 * self.count
+            features = rectified and len(head) > _FEW_CHANNELS and len(survivors) > 0
+            apart = len(alike) < len(losses) / 2 and not features
+            if apart or len(losses) > _BY_CHANCE * len(head):
+                found += losses.tolist()
+        return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.verify.difference import Difference
-from tidl_importer.verify.parts import FEW_PARTS, Parts
+from tidl_importer.verify.parts import Parts
 from tidl_proto.errors import some_of
 from tidl_runtime.boxes import overlap
 from tidl_sim.fixed import Array
@@ -30,6 +30,10 @@ _CLOSE_PROBABILITY = 0.02
 _CLEAR_LEAD = 0.03
 # Nor do logits sit around a level this high.
 _LOGIT_LEVEL = 20
+# Logits that span less than this would give every class much the same probability.
+_LOGIT_SPAN = 1.0
+# A vector no longer than this is a few measurements, which must follow the frames.
+_FEW_VALUES = 32
 _MAX_SEGMENT_CLASSES = 256
 
 Figures = dict[str, float | int | str | list[int]]
@@ -71,18 +75,20 @@ class Ranking:
 
     def __init__(self) -> None:
         self.frames = self.flips = self.labelled = 0
-        self.right = dict.fromkeys(("float_top1", "top1", "float_top5", "top5"), 0)
+        self.right = dict.fromkeys(("float_top1", "top1", "float_top5", "top5"), 0.0)
 
     def add(self, own: Array, truth: Array, labels: Labels) -> None:
         self.frames += len(own)
         self.flips += int(np.count_nonzero(own.argmax(axis=1) != truth.argmax(axis=1)))
         known = [frame for frame, label in enumerate(labels) if label is not None]
         wanted = np.array([labels[frame] for frame in known]).reshape(-1, 1)
+        is_label = np.arange(truth.shape[1]) == wanted
         self.labelled += len(known)
-        for prefix, values in (("float_", truth), ("", own)):
-            hits = np.argsort(-values[known], kind="stable")[:, :5] == wanted
-            self.right[f"{prefix}top1"] += int(hits[:, 0].sum())
-            self.right[f"{prefix}top5"] += int(hits.sum())
+        for prefix, values in (("float_", truth[known]), ("", own[known])):
+            first = values.argmax(axis=1) == wanted.ravel()
+            self.right[f"{prefix}top1"] += int(first.sum())
+            in_five = np.maximum(first, _chance_in_top_five(values, is_label))
+            self.right[f"{prefix}top5"] += float(in_five.sum())
 
     def figures(self) -> Figures:
         found: Figures = {"kind": "classes", "flips": self.flips / self.frames}
@@ -95,6 +101,13 @@ class Ranking:
             f"the float model's class on {self.frames - self.flips:,} of {self.frames:,} frames"
             f" ({self.flips / self.frames:.2%} flips)"
         )
+
+
+def _chance_in_top_five(values: Array, is_label: Array) -> Array:
+    """For each frame. Classes that tie, as most do at a byte of 0, share the places left."""
+    labelled = np.where(is_label, values, -np.inf).max(axis=1, keepdims=True)
+    above, tied = (values > labelled).sum(axis=1), (values == labelled).sum(axis=1)
+    return np.asarray((5 - above).clip(0, tied) / tied.clip(1))
 
 
 class Probabilities(Score):
@@ -137,7 +150,7 @@ class Probabilities(Score):
 
 
 class Values(Score):
-    """A vector or a map of numbers. `varied` says that the frames show how much each one moves."""
+    """A vector or a map of numbers. `varied` says that the frames show many scenes."""
 
     def __init__(self, name: str, heads: Sequence[int], varied: bool) -> None:
         super().__init__(name)
@@ -157,7 +170,10 @@ class Values(Score):
             leads = first - second > _CLEAR_LEAD * truth.std(axis=1)
             chosen = truth[np.arange(len(own)), own.argmax(axis=1)]
             self.wrong += int((chosen < first + np.log(_NEAR_TIE)).sum())
-            self.like_logits += int((leads & (truth.mean(axis=1) < _LOGIT_LEVEL)).sum())
+            spans = np.ptp(truth, axis=1) > _LOGIT_SPAN
+            # Sizes and places are all positive.
+            low = (truth.min(axis=1) <= 0) & (truth.mean(axis=1) < _LOGIT_LEVEL)
+            self.like_logits += int((leads & spans & low).sum())
         elif 1 < channels <= _MAX_SEGMENT_CLASSES:
             self.places += truth.size // channels
             self.agreed += int(np.count_nonzero(own.argmax(axis=1) == truth.argmax(axis=1)))
@@ -165,6 +181,14 @@ class Values(Score):
     @property
     def are_classes(self) -> bool:
         return bool(self.ranking.labelled) or 2 * self.like_logits > self.frames
+
+    @property
+    def lost_parts(self) -> list[int]:
+        lost = self.parts.too_small()
+        # A classifier should give views of a few samples much the same logits.
+        if self.varied or not self.are_classes:
+            lost += self.parts.too_steady(self.varied)
+        return sorted(set(lost))
 
     @property
     def sqnr(self) -> float:
@@ -178,7 +202,7 @@ class Values(Score):
             found |= self.ranking.figures()
         if self.places:
             found["pixel_agreement"] = self.agreed / self.places
-        if lost := self.parts.lost(self.varied):
+        if lost := self.lost_parts:
             found["lost_parts"] = lost
         return found
 
@@ -189,12 +213,12 @@ class Values(Score):
             words.insert(0, self.ranking.describe())
         if self.places:
             words.append(f"the same largest channel on {self.agreed / self.places:.2%} of pixels")
-        if lost := self.parts.lost(self.varied):
+        if lost := self.lost_parts:
             words.append(f"but {self.parts.sqnr(lost):.1f} dB in {self._named(lost)}")
         return ", ".join(words)
 
     def failures(self) -> list[Failure]:
-        if lost := self.parts.lost(self.varied):
+        if lost := self.lost_parts:
             size = np.sqrt(self.parts.variation[lost].mean() / self.parts.count)
             cause = (
                 f"loses {self._named(lost)}: a variation of about {size:.2g} does not fit one byte"
@@ -211,8 +235,8 @@ class Values(Score):
         if self.sqnr < FAILING_DB:
             return [Failure(self.name, f"is only {self.sqnr:.1f} dB above its error")]
         numbers = list(range(len(self.parts.sums)))
-        few = self.parts.count == self.frames and len(numbers) <= FEW_PARTS
-        moves = self.varied and not self.are_classes and self.parts.varies
+        few = self.parts.count == self.frames and len(numbers) <= _FEW_VALUES
+        moves = not self.are_classes and self.parts.moving(self.varied).any()
         if few and moves and self.parts.sqnr(numbers) < _NO_BETTER_THAN_A_CONSTANT_DB:
             return [Failure(self.name, "has an error as large as its change from frame to frame")]
         return []
