@@ -152,7 +152,7 @@ def test_a_recorded_scale_goes_into_the_net_and_the_board_is_fed_the_byte():
         (Transform(0.5, (100, 110, 120)), {}, False, False, [0, 0, 0], 50),
         (Transform(0.5, (100, 110, 120)), {"inElementType": 1}, False, True, [100, 110, 120], 50),
         (Transform(0.5, (100, 110, 120)), {"inMean": 0, "inScale": 2}, False, False, [0], 400),
-        (Transform(0.5), {"inQuantFactor": 2550}, False, False, [0], 20),
+        (Transform(0.5), {"inQuantFactor": 2550, "inScale": 1}, False, False, [0], 20),
         (None, {"preProcType": 1}, False, True, [104, 117, 123], 96),
         (None, {"preProcType": 5, "inElementType": 0}, False, False, [0], 72),
         (None, {"preProcType": 6, "inElementType": 0}, False, False, [0, 0, 0], 1.307),

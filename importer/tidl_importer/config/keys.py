@@ -175,7 +175,9 @@ class ImportConfig(Config):
     crops = Key("sampleCrops", integer(0, _MAX_CROPS), "0", "random crops to add for each image")
     mirror = Key("sampleMirror", flag, "0", "1 adds the mirror image of each frame")
     seed = Key("sampleSeed", integer(), "0", "the seed of the random crops")
-    sample_checks = Key("sampleChecks", flag, "1", "0 accepts samples that only look wrongly saved")
+    sample_checks = Key(
+        "sampleChecks", flag, "1", "0 accepts samples, or a stated scale, that only look wrong"
+    )
     bits = Key("numParamBits", integer(4, 12), "8", "bits in a weight, 4 to 12", _NET)
     ti_method = Key(
         "quantMethod",

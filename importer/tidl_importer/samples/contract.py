@@ -37,6 +37,8 @@ class Contract:
     # Whether no key, preset or record gave them.
     mean_is_default: bool = False
     scale_is_default: bool = False
+    # Whether inScale or inQuantFactor gave the scale.
+    scale_is_stated: bool = False
 
     @cached_property
     def subtracted(self) -> Array:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tidl_importer.ir.base import describe
 from tidl_importer.samples import texture
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.scenes import distinct_scenes
@@ -20,6 +21,12 @@ _DARK = 160
 _GREY = 2
 # Covers the advised 50 to 100 frames whole, and bounds the time that a long video takes.
 _FRAMES_COMPARED = 256
+# By the number of bytes that each pixel seems to take.
+_ROW_CAUSES: dict[float, str] = {
+    2: "16-bit values or frames of twice the width",
+    3: "interleaved RGB",
+    4: "interleaved RGBA or 32-bit values",
+}
 
 
 def refuse_misread(store: FrameStore, where: Path) -> None:
@@ -76,13 +83,23 @@ def _check_layout(where: Path, data: Array) -> None:
         raise _misread(
             where,
             f"look like {number_type}, and a raw frame is one byte for each value",
-            "save plain pixels with astype(np.uint8)",
+            "bring the values to 0..255 and save them as uint8, or save a .npy and set inPixelMax",
         )
-    if texture.looks_interleaved(data):
+    channels, _, width = data.shape[-3:]
+    row = texture.other_row_length(data)
+    if row in (None, channels * width) and texture.looks_interleaved(data):
         raise _misread(
             where,
             "look interleaved, and a raw frame is one whole plane after another",
             "save them as channels x height x width, with transpose(2, 0, 1)",
+        )
+    if row:
+        likely = _ROW_CAUSES.get(row / width, "frames of another size")
+        raise _misread(
+            where,
+            f"seem to have rows of {row} bytes, as {likely} would, and the input's rows have"
+            f" {width}",
+            f"save each frame as {describe(data.shape[-3:])} bytes, plane after plane",
         )
 
 
@@ -96,7 +113,7 @@ def _check_sign(where: Path, data: Array) -> None:
                 "set inElementType = 1",
             )
         return
-    if wrong or texture.has_black_background(data):
+    if wrong or (texture.has_black_background(data) and not texture.crosses_zero_smoothly(data)):
         raise _misread(
             where,
             "look like unsigned pixels (200 is read as -56), and the input is signed",
@@ -117,6 +134,11 @@ def _oddities(contract: Contract, data: Array, pixels: Array, raw: bool) -> list
         warnings.append(
             f'the samples are grey, and "{contract.name}" takes colour; add colour frames if the'
             " board will see any"
+        )
+    if texture.looks_like_noise(pixels):
+        warnings.append(
+            "the samples look like random noise, so the ranges and the check may not hold for"
+            " real frames; give frames like those that the board will see"
         )
     if contract.signed:
         lost = float((np.abs(pixels - contract.subtracted - data) > 1).mean())

@@ -70,6 +70,9 @@ def _kind(path: Path, raw: bool | None) -> Kind:
     if raw and kind not in (None, Kind.RAW):
         cause = "is an image, a video or an array, but the config says that it is raw"
         raise InputError(path, cause, "remove that line")
+    if path.suffix.lower() == ".npz":
+        hint = "save the frames alone as a .npy, with np.save"
+        raise InputError(path, "is an archive of arrays, which is not read", hint)
     if raw:
         return Kind.RAW
     if kind is None or (kind is Kind.RAW and raw is False):

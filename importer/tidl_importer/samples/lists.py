@@ -14,6 +14,10 @@ _CELL = re.compile(r'(?:^|[,;\t|])( *"[^"]*" *|[^,;\t|]*)')
 _DELIMITER = re.compile(r"[,;\t|]")
 _FILE_NAME = re.compile(r".*[^.]\.[A-Za-z][A-Za-z0-9]{0,3}")
 _LABEL_HEADING = re.compile(r"label|class|target|categor|^y$|^gt$", re.IGNORECASE)
+_OTHER_HEADING = re.compile(
+    r"(.*[_ ]|k)?(fold|split|set|subset|group|batch|frame|width|height|size|time)([_ ].*)?",
+    re.IGNORECASE,
+)
 _INDEX_HEADING = re.compile(r"|id|idx|index|no|row|unnamed: 0", re.IGNORECASE)
 # These bound the search for a path that holds blanks or commas.
 _MOST_WORDS_IN_A_PATH = 16
@@ -87,11 +91,14 @@ def label_column(
         for i, column in enumerate(columns)
         if any(column) and not (i == 0 and width > 1 and _is_an_index(columns, names.get(0)))
     ]
-    possible = [i for i in possible if _LABEL_HEADING.search(names.get(i, ""))] or possible
+    headed = [i for i in possible if _LABEL_HEADING.search(names.get(i, ""))]
+    possible = headed or [i for i in possible if not _OTHER_HEADING.fullmatch(names.get(i, ""))]
     numeric = [i for i in possible if all(whole_number(c) is not None for c in columns[i] if c)]
     worded = [i for i in possible if not any(map(_is_a_number, columns[i]))]
     chosen = numeric or worded
     chosen = [i for i in chosen if len(set(columns[i])) > 1] or chosen
+    if len(chosen) == 1 and not headed and (name := names.get(chosen[0])):
+        notes.append(f"{file}: the column {excerpt(name)} is taken as the labels")
     if len(chosen) == 1 and numeric:
         return [whole_number(cell) for cell in columns[chosen[0]]]
     if len(chosen) == 1:

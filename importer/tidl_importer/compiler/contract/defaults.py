@@ -1,7 +1,7 @@
-"""Stopping an import when the model fits another order, mean or scale than the default."""
+"""Stopping an import when the model fits another order, mean or scale than it is given."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -11,20 +11,25 @@ from tidl_importer.frontends.model import Model
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.labels import with_folder_labels
 from tidl_importer.samples.listing import Kind
-from tidl_importer.samples.scenes import distinct_scenes
+from tidl_importer.samples.scenes import distinct_scenes, views
 from tidl_importer.samples.store import FrameStore
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
+from tidl_sim.parallel import in_batches
 
 # Each feed that is tried gets about this much arithmetic, and this many pixels.
 _MACS, _PIXELS = 5e9, 2e7
 # Twice the scenes that evidence needs, and as many as keep a small model's trial quick.
 _FEWEST_FRAMES, _MOST_FRAMES = 24, 256
+# With fewer scenes than this, even a wrong colour order seldom shows clearly.
+_ENOUGH_SCENES = 48
 # Bounds the memory that the float model's tensors take.
 _FRAMES_AT_ONCE = 8
 _IMAGENET_MEAN = {"RGB": (123.675, 116.28, 103.53), "BGR": (103.53, 116.28, 123.675)}
 # For 0..1, for -1..1, and ImageNet's deviation.
 _DIVISORS = (255, 127.5, 57.6)
+# A stated scale is tried only against usual ones that differ from it by more than this factor.
+_FAR_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -42,49 +47,100 @@ class Feed:
             contract = replace(contract, scale=np.full((1, 1, 1), 1 / self.divisor))
         return contract.exact(pixels[:, ::-1] if self.swapped else pixels, raw=False)
 
+    def lines(self) -> list[str]:
+        """The mean and scale, as a config states them."""
+        lines = ["inMean = " + " ".join(f"{value:g}" for value in self.mean)] if self.mean else []
+        if self.divisor:
+            lines.append("inScale = 1" if self.divisor == 1 else f"inScale = 1/{self.divisor:g}")
+        return lines
+
+
+class Trial:
+    """The model's responses to the samples' distinct scenes, fed in different ways."""
+
+    def __init__(self, config: ImportConfig, probe: Probe, store: FrameStore) -> None:
+        self.probe, self.contract = probe, store.reader.contracts[0]
+        size = np.prod(self.contract.shape)
+        affordable = int(min(_MACS / max(probe.macs, 1), _PIXELS / size, _MOST_FRAMES))
+        frames = max(affordable, _FEWEST_FRAMES) if probe.scores else _FEWEST_FRAMES
+        indexes = store.spread(frames)
+        pixels = store.batch(indexes).pixels[0]
+        scenes = distinct_scenes(pixels)  # frames of one scene are one piece of evidence
+        self.labels = _labels(config, store, probe)[indexes][scenes]
+        self.scenes, self.pixels = len(scenes), pixels[scenes]
+        self.has_few_scenes = self.scenes < min(_ENOUGH_SCENES, frames)
+        if self.has_few_scenes and probe.scores and probe.trained:
+            count = min(frames, _ENOUGH_SCENES) // self.scenes
+            self.pixels = np.concatenate(list(islice(views(self.pixels), count)))
+        self._responses: dict[Feed, Response] = {}
+
+    def response(self, feed: Feed) -> Response:
+        if feed not in self._responses:
+            parts = in_batches(range(len(self.pixels)), _FRAMES_AT_ONCE)
+            batches = (feed.values(self.contract, self.pixels[list(part)]) for part in parts)
+            self._responses[feed] = self.probe.respond(batches, self.scenes)
+        return self._responses[feed]
+
+    def prefers(self, feed: Feed, to: Feed, leaning: bool = False) -> Evidence | None:
+        return self.probe.prefers(self.response(feed), self.response(to), self.labels, leaning)
+
 
 def question_defaults(config: ImportConfig, model: Model, store: FrameStore) -> None:
-    """Only what no key states is questioned. A model with several inputs is not."""
+    """Of the keys that are set, only a scale is questioned. A model with several inputs is not."""
     contract, *others = store.reader.contracts
-    may_swap = contract.shape[0] == 3 and not config.colour_order
-    feeds = _normalisations(contract, store.is_raw(0))
-    if may_swap:
-        feeds += [Feed(swapped=True)]
-    if others or not feeds:
+    if others:
         return
     (source,) = (node for node in model.graph.inputs if node.name == contract.name)
-    probe = Probe(model.graph, source)
-    if not probe.graph.nodes:
+    probe, raw = Probe(model.graph, source), store.is_raw(0)
+    may_swap = contract.shape[0] == 3 and not config.colour_order
+    feeds = _normalisations(contract, raw)
+    doubts_scale = contract.scale_is_stated and config.sample_checks and probe.trained
+    if not probe.graph.nodes or not (feeds or may_swap or doubts_scale):
         return
-    affordable = int(min(_MACS / max(probe.macs, 1), _PIXELS / source.size, _MOST_FRAMES))
-    indexes = store.spread(max(affordable, _FEWEST_FRAMES) if probe.scores else _FEWEST_FRAMES)
-    pixels = store.batch(indexes).pixels[0]
-    scenes = distinct_scenes(pixels)  # frames of one scene are one piece of evidence
-    labels = _labels(config, store, probe)[indexes][scenes]
-    pixels = pixels[scenes]
+    trial = Trial(config, probe, store)
+    if doubts_scale:
+        _question_stated_scale(config, trial, raw)
+    pictures = all(entry.kind in (Kind.IMAGE, Kind.VIDEO) for entry in store.entries)
+    if found := _best_feed(trial, feeds, may_swap):
+        raise _objection(config, contract, *found, pictures, "clearly")
+    # Few scenes prove little, and the order is easy to state. A preset has stated it already.
+    swapped = Feed(swapped=True)
+    asks = may_swap and trial.has_few_scenes and config.preset is None
+    if asks and (evidence := trial.prefers(swapped, Feed(), leaning=True)):
+        raise _objection(config, contract, swapped, evidence, pictures, "somewhat")
 
-    def respond(feed: Feed) -> Response:
-        starts = range(0, len(pixels), _FRAMES_AT_ONCE)
-        return probe.respond(feed.values(contract, pixels[i : i + _FRAMES_AT_ONCE]) for i in starts)
 
-    present = respond(Feed())
+def _best_feed(trial: Trial, feeds: list[Feed], may_swap: bool) -> tuple[Feed, Evidence] | None:
+    tried = [*feeds, Feed(swapped=True)] if may_swap else feeds
+    found = [(feed, evidence) for feed in tried if (evidence := trial.prefers(feed, Feed()))]
+    if not found:
+        return None
+    feed, evidence = max(found, key=lambda pair: pair[1].gain)
+    # A wrong mean or scale can hide a wrong order.
+    both = replace(feed, swapped=True)
+    if may_swap and not feed.swapped and trial.prefers(both, feed):
+        better = trial.prefers(both, Feed())
+        return (both, better) if better else (feed, evidence)
+    return feed, evidence
 
-    def better(tried: list[Feed]) -> Iterator[tuple[Feed, Evidence]]:
-        for feed in tried:
-            if evidence := probe.prefers(respond(feed), present, labels):
-                yield feed, evidence
 
-    found = list(better(feeds))
+def _question_stated_scale(config: ImportConfig, trial: Trial, raw: bool) -> None:
+    contract, present = trial.contract, trial.response(Feed())
+    usual = [Feed(divisor=1), *_normalisations(replace(contract, scale_is_default=True), raw)]
+    scale = float(np.abs(contract.scale).mean())
+    far = [f for f in usual if f.divisor and not 1 / _FAR_SCALE < scale * f.divisor < _FAR_SCALE]
+    found = [(f, why) for f in far if (why := trial.probe.mends(trial.response(f), present))]
     if not found:
         return
     feed, evidence = max(found, key=lambda pair: pair[1].gain)
-    # A wrong mean or scale can hide a wrong order.
-    if may_swap and not feed.swapped:
-        both = replace(feed, swapped=True)
-        if probe.prefers(respond(both), respond(feed), labels):
-            feed, evidence = next(better([both]), (feed, evidence))
-    pictures = all(entry.kind in (Kind.IMAGE, Kind.VIDEO) for entry in store.entries)
-    raise _objection(config, contract, feed, evidence, pictures)
+    keys = " and ".join(key for key in ("inScale", "inQuantFactor") if config.has(key))
+    raise InputError(
+        config.file,
+        f"the model does not work with each pixel multiplied by {scale:.3g} (from {keys}): with a"
+        f" usual scale, {_change(evidence)}",
+        f"if that scale is right, set sampleChecks = 0; otherwise replace {keys} with what the"
+        " model was trained with, most likely:\n" + "\n".join(feed.lines()),
+    )
 
 
 def _normalisations(contract: Contract, raw: bool) -> list[Feed]:
@@ -116,7 +172,12 @@ def _labels(config: ImportConfig, store: FrameStore, probe: Probe) -> Array:
 
 
 def _objection(
-    config: ImportConfig, contract: Contract, feed: Feed, evidence: Evidence, pictures: bool
+    config: ImportConfig,
+    contract: Contract,
+    feed: Feed,
+    evidence: Evidence,
+    pictures: bool,
+    how: str,
 ) -> InputError:
     changes, kept = [], []
     if feed.swapped:
@@ -127,15 +188,16 @@ def _objection(
             changes.append("# save the samples with their planes in the reverse order")
         kept.append(f"inDataFormat = {contract.order}")
     if feed.mean:
-        changes.append("inMean = " + " ".join(f"{value:g}" for value in feed.mean))
         kept.append("inMean = 0")
     if feed.divisor:
-        changes.append(f"inScale = 1/{feed.divisor:g}")
         kept.append("inScale = 1")
     return InputError(
         config.file,
-        f"the model fits other pre-processing clearly better: {evidence.witness.value} goes from"
-        f" {evidence.before:.3g} to {evidence.after:.3g}",
+        f"the model fits other pre-processing {how} better: {_change(evidence)}",
         f"if the present settings are right, state them ({'; '.join(kept)}); otherwise give what"
-        " the model was trained with, most likely:\n" + "\n".join(changes),
+        " the model was trained with, most likely:\n" + "\n".join(changes + feed.lines()),
     )
+
+
+def _change(evidence: Evidence) -> str:
+    return f"{evidence.witness.value} goes from {evidence.before:.3g} to {evidence.after:.3g}"

@@ -10,6 +10,7 @@ from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Recorded
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.rounding import only_rounds
 from tidl_importer.samples.presets import PRESETS, Preset
 from tidl_proto.caffe import read_mean
 from tidl_proto.errors import InputError
@@ -56,23 +57,21 @@ def choose_mean(
 
 
 def choose_scale(
-    config: ImportConfig,
-    preset: Preset | None,
-    recorded: Recorded,
-    channels: int,
-    q: int | None,
-    warnings: list[str],
+    config: ImportConfig, preset: Preset | None, recorded: Recorded, channels: int
 ) -> Sourced:
-    """The factor before the 255 / `q` that inQuantFactor adds."""
+    """The factor before the 255 / Q that inQuantFactor adds."""
     if values := config.scale:
         return Sourced(_per_channel(config, "inScale", values, channels), "inScale")
     if preset and preset.scale:
         return Sourced(_per_channel(config, "preProcType", preset.scale, channels), "preProcType")
-    if q:
-        if recorded.scale != 1 and not np.isclose(255 / q, recorded.scale, rtol=0.01):
-            warnings.append(
-                f"inQuantFactor = {q} replaces the scale of {recorded.scale:g} that"
-                f" {recorded.origin} records; remove it unless that is what you want"
+    if q := config.input_q:
+        differs = recorded.scale != 1 and not np.isclose(255 / q, recorded.scale, rtol=0.01)
+        if differs and config.sample_checks:
+            raise config.error(
+                "inQuantFactor",
+                f"gives a scale of {255 / q:g} in place of the {recorded.scale:g} that"
+                f" {recorded.origin} records",
+                "remove it; or, to replace the recorded scale, add inScale = 1",
             )
         return Sourced(np.ones((1, 1, 1)), "inQuantFactor")
     if recorded.scale != 1:
@@ -97,6 +96,8 @@ def prepares_its_own_pixels(node: Node, graph: Graph) -> bool:
     scale, shift = np.ones(1), np.zeros(1)
     while len(graph.users[node]) == 1:
         (node,) = graph.users[node]
+        if only_rounds(node):
+            continue
         if not (isinstance(node.op, ops.Affine) and node.op.is_linear and node.op.scale.all()):
             break
         scale, shift = scale * node.op.scale, shift * node.op.scale + node.op.biases

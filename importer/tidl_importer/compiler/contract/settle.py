@@ -19,7 +19,7 @@ from tidl_importer.ir.base import as_map
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.samples.contract import SIGNED_MIDDLE, Contract
 from tidl_importer.samples.listing import Entry, Kind, are_raw
-from tidl_importer.samples.presets import PRESETS
+from tidl_importer.samples.presets import IMAGENET, PRESETS, Preset
 from tidl_proto.errors import InputError
 from tidl_sim.fixed import Array
 
@@ -44,17 +44,11 @@ def choose_contract(
     geometry = choose_geometry(settings, preset, recorded, shape, raw)
     found_mean = choose_mean(config, preset, recorded, shape, warnings)
     mean = found_mean or Sourced(np.zeros((1, 1, 1)), recorded.origin)
-    scale = choose_scale(config, preset, recorded, shape[0], q, warnings)
+    scale = choose_scale(config, preset, recorded, shape[0])
     has_mean = found_mean is None or bool(mean.values.any())
     self_scaling = prepares_its_own_pixels(node, graph)
     declared = bool(scale.origin or mean.origin or preset or recorded.origin or self_scaling)
-
-    signed = config.signed
-    if signed is None and raw:
-        # Raw frames are the board's bytes, which TI's tool takes as signed.
-        signed = has_mean or not declared
-    elif signed is None:
-        signed = has_mean and (bool(preset and preset.mean) or _signed_loses_less(mean.values))
+    signed = _choose_sign(config, preset, mean.values if has_mean else None, raw, declared)
 
     if not scale.origin and uses_tensorflow_default(settings, preset, raw, self_scaling):
         q = _TENSORFLOW_Q[signed]
@@ -64,7 +58,9 @@ def choose_contract(
         if found_mean is None and not (raw and signed):
             raise _missing_mean_file(recorded)
         if not (scale.origin or recorded.origin or self_scaling):
-            _require_scale_of_one(settings, node, declared, raw, warnings)
+            # TI's tool feeds raw frames as they are, and pictures as preProcType 0 does.
+            as_in_ti = raw or (bool(config.stats_tool) and geometry.resize == IMAGENET.resize)
+            _require_scale_of_one(settings, node, declared, as_in_ti, warnings)
 
     factors = scale.values * 255 / (q or 255)
     origins = dict.fromkeys(origin for origin in (mean.origin, scale.origin) if origin)
@@ -84,7 +80,20 @@ def choose_contract(
         mean_is_default=not (mean.origin or recorded.origin),
         # A data layer that records a mean and no scale was trained with 1.
         scale_is_default=not scale.origin and not _comes_from_the_model(mean, recorded),
+        scale_is_stated=bool(config.scale or config.input_q),
     )
+
+
+def _choose_sign(
+    config: ImportConfig, preset: Preset | None, mean: Array | None, raw: bool, declared: bool
+) -> bool:
+    """Whether the board is fed signed bytes. `declared`: something gives the pre-processing."""
+    if config.signed is not None:
+        return config.signed
+    if raw:
+        # Raw frames are the board's bytes, which TI's tool takes as signed.
+        return mean is not None or not declared
+    return mean is not None and (bool(preset and preset.mean) or _signed_loses_less(mean))
 
 
 def _comes_from_the_model(mean: Sourced, recorded: Recorded) -> bool:
@@ -108,14 +117,14 @@ def _signed_loses_less(mean: Array) -> bool:
 
 
 def _require_scale_of_one(
-    settings: Settings, node: Node, declared: bool, raw: bool, warnings: list[str]
+    settings: Settings, node: Node, declared: bool, as_in_ti: bool, warnings: list[str]
 ) -> None:
     """Nothing gives a scale. That means 1 only for Caffe, where it is the format's own default."""
     config = settings.config
     if settings.model_type is ModelType.CAFFE:
         if declared:
             return
-        if raw or config.stats_tool:
+        if as_in_ti:
             warnings.append(
                 "no pre-processing is recorded or declared, so the model is fed the bytes as they"
                 " are, as in TI's tool; inScale = 1 confirms that"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tidl_importer.frontends.caffe.context import CaffeNet
@@ -18,6 +19,10 @@ from tidl_proto.prototxt import Message
 _DATA_PARAMETERS = ("data_param", "image_data_param", "window_data_param", "memory_data_param")
 # Data layers whose tops are all of one kind. In the others, only the first holds pictures.
 _ALIKE_TOPS = ("hdf5data", "python")
+# Scales within this factor of each other do the same job, as 1/255 and 1/256 do.
+_SAME_SCALE = 2.5
+# A layer that subtracts more than this, in grey levels, takes a mean from pixels.
+_LEAST_MEAN = 16
 # What BVLC's, NVIDIA's and SSD's transform_param hold: the mean, scale and size, which we read,
 # and random changes for training.
 _TRANSFORM_FIELDS = (
@@ -140,8 +145,8 @@ def recorded_preprocessing(
         width = images.integer("new_width", scaled.integer("width", 0))
         resize = (height, width) if min(height, width) > 0 else None
     trained = net.weights.transform if net.weights else None
-    if transform == Transform() and trained and not _scales_by_hand(net):
-        transform, origin = trained, str(net.weights_path)
+    if transform == Transform() and trained:
+        transform, origin = _left_to_do(trained, net), str(net.weights_path)
     if transform == Transform() and not resize and not mean_file:
         return None
     if transform.mean_file and not mean_file:
@@ -157,15 +162,38 @@ def recorded_preprocessing(
     return Recorded(origin, transform.scale, transform.mean_values, name, image, resize, crops)
 
 
-def _scales_by_hand(net: CaffeNet) -> bool:
-    """Whether the prototxt begins with a scaling layer that the trained net did not have."""
+def _left_to_do(trained: Transform, net: CaffeNet) -> Transform:
+    """The training's pre-processing, less what a first layer that was added later does itself."""
     first = next((layer for layer in net.layers if not layer.is_data), None)
-    if not first or not net.weights or first.kind not in ("power", "scale", "bias"):
-        return False
-    if first.name in net.weights.blobs:
-        return False
-    net.warnings.append(
-        f"{first.source} was added after training, so it is taken to replace the"
-        " pre-processing that the caffemodel records"
-    )
-    return True
+    if not first or not net.weights or first.name in net.weights.blobs:
+        return trained
+    scale, shift = _scale_and_shift(first)
+    scales = trained.scale != 1 and 1 / _SAME_SCALE < scale / trained.scale < _SAME_SCALE
+    centres = scale > 0 and -shift / scale > _LEAST_MEAN
+    if centres and trained.scale != 1 and not scales:
+        raise InputError(
+            first.source,
+            "was added after training and subtracts a mean, but leaves out the scale of"
+            f" {trained.scale:g} that the caffemodel records",
+            "make it apply that scale too, or remove it and set inMean",
+        )
+    if scales:
+        trained = replace(trained, scale=1)
+        net.warnings.append(f"{first.source} was added after training, and replaces its scale")
+    if centres and (trained.mean_values or trained.mean_file):
+        trained = replace(trained, mean_values=(), mean_file="")
+        net.warnings.append(f"{first.source} was added after training, and replaces its mean")
+    return trained
+
+
+def _scale_and_shift(layer: CaffeLayer) -> tuple[float, float]:
+    """Of a layer with no trained weights: (1, 0) unless it is a Power, a Scale or a Bias."""
+    block = layer.message.child(f"{layer.kind}_param")
+    if layer.kind == "power":
+        return block.number("scale", 1), block.number("shift", 0)
+    if layer.kind == "scale":
+        shift = block.child("bias_filler").number("value", 0)
+        return block.child("filler").number("value", 1), shift
+    if layer.kind == "bias":
+        return 1, block.child("filler").number("value", 0)
+    return 1, 0
