@@ -108,6 +108,11 @@ class Curve(Rescaled):
         first = int((np.abs(self._values - self._values[0]) > _FLAT * rise).argmax())
         return float(_GRID[first - 1]) if _GRID[first] > _GRID[0] / 2 else -np.inf
 
+    @property
+    def rest(self) -> float:
+        """The result far below `flat_below`."""
+        return float(self._values[0])
+
     @cached_property
     def name(self) -> str:
         for name, kind in _NAMED.items():

@@ -4,13 +4,14 @@ Any gain and offset on either side are part of the table, so they cost nothing.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 
 import numpy as np
 
 from tidl_importer.device import ramps as layers
+from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.fit import storing
@@ -75,6 +76,20 @@ class CurveFit:
         data = tensor.data.reshape(len(tensor.data), *self.node.shape)
         firsts = len(PLACES) * np.arange(self.node.channels) - self.lowest_input
         return np.asarray(np.moveaxis(data, 1, -1) + firsts)
+
+
+def with_rest_on_a_byte(node: Node, target: Target) -> Target:
+    """Move any offset by part of a step, so that a byte holds the curve's flat part exactly.
+
+    Most values may lie there, and an error that they all share does not average out.
+    """
+    offset = target.encoding.offset
+    assert isinstance(node.op, ops.Curve)
+    if not offset.any() or node.op.flat_below == -np.inf:
+        return target
+    rest = node.op.rest
+    offset = rest + np.rint((offset - rest) / target.step) * target.step
+    return target._replace(encoding=replace(target.encoding, offset=offset))
 
 
 def ideal_outputs(fit: CurveFit) -> list[Tensor]:

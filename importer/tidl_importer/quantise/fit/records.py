@@ -18,7 +18,12 @@ from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.fit import storing
-from tidl_importer.quantise.fit.curves import CurveFit, fit_curve, ideal_outputs
+from tidl_importer.quantise.fit.curves import (
+    CurveFit,
+    fit_curve,
+    ideal_outputs,
+    with_rest_on_a_byte,
+)
 from tidl_importer.quantise.fit.weighted import LayerFit, fit_layer
 from tidl_importer.quantise.observe.statistics import FrameReader, Statistics
 from tidl_importer.quantise.plan.planner import Plan, Target
@@ -144,7 +149,7 @@ class Fitter:
         return list(parallel.ordered_map(run, batches))
 
     def _fit_curve(self, node: Node, indexes: list[int]) -> None:
-        result, target = self.result, self._target(node)
+        result, target = self.result, with_rest_on_a_byte(node, self._target(node))
         fit = CurveFit(
             node, result.encodings[node.input], self.tensors[node.input], target, self.bits
         )
