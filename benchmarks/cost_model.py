@@ -10,20 +10,23 @@ from pathlib import Path
 import numpy as np
 
 from tidl_importer.device.cores import can_be_dense
-from tidl_importer.device.cost import RATES, Core, Work, work
+from tidl_importer.device.cost import NS_PER_BYTE, RATES, Core, work
 from tidl_proto.net import LayerType, read_net
 
-# Milliseconds a frame, from TI's Processor SDK 6.3 manual and tidl-api's docs:
+# Milliseconds a frame, from TI's Processor SDK 6.3 manual, tidl-api's docs, and the
+# message of its commit cf76aac (a BeagleBone AI):
 # net, file, share of weights that are not zero, EVE, DSP, and EVE with the tail on a DSP.
 TIMES = [
-    ("JacintoNet11", "imagenet_jacintonet11v2", 1, 181, 371, None),
+    ("JacintoNet11", "imagenet_jacintonet11v2", 1, 181, 371, 154),
     ("JacintoNet11", "imagenet_jacintonet11v2", 0.27, 92, 116, 58),
-    ("MobileNetV1", "mobilenet_1_224", 1, 155, 717, None),
-    ("MobileNetV2", "mobilenet_2_224", 1, 146, 409, 78),
+    ("JacintoNet11", "imagenet_jacintonet11v2", 0.27, None, None, 69),
+    ("MobileNetV1", "mobilenet_1_224", 1, 155, 717, 140),
+    ("MobileNetV2", "mobilenet_2_224", 1, 146, 409, 138),
     ("SqueezeNet", "squeezeNet1.1", 1, 180, 434, None),
-    ("InceptionV1", "inceptionv1_224", 1, 362, 1455, None),
+    ("InceptionV1", "inceptionv1_224", 1, 362, 1455, 328),
     ("JSegNet21", "jsegnet21v2", 1, 1005, 3826, None),
     ("JSegNet21", "jsegnet21v2", 0.24, 299, 1101, None),
+    ("JSegNet21", "jsegnet21v2", 0.24, 251.8, 812.7, None),
     ("JDetNet", "jdetNet_ssd", 0.38, None, None, 159),
     ("LeNet", "mnist_lenet", 1, 3.09, None, None),
 ]
@@ -53,15 +56,16 @@ def kernel_of(record, density):
 
 
 def fit(rows):
-    """The rates, none negative, with the least squared relative error."""
+    """The rates, none negative, with the least squared relative error. The last is given."""
     shares = np.array([amounts / time / 1e6 for *_, amounts, time in rows])
+    shares, left = shares[:, :-1], 1 - NS_PER_BYTE * shares[:, -1]
     candidates = []
-    for used in product((0, 1), repeat=len(Work._fields)):
+    for used in product((0, 1), repeat=shares.shape[1]):
         scale = shares.max(axis=0)
-        rates = np.linalg.lstsq(shares / scale * used, np.ones(len(rows)))[0] / scale * used
+        rates = np.linalg.lstsq(shares / scale * used, left)[0] / scale * used
         if rates.min() >= 0:
-            candidates.append((np.square(shares @ rates - 1).sum(), rates.tolist()))
-    return np.array(min(candidates)[1])
+            candidates.append((np.square(shares @ rates - left).sum(), rates.tolist()))
+    return np.array([*min(candidates)[1], NS_PER_BYTE])
 
 
 def left_out_errors(testdata):

@@ -9,6 +9,7 @@ from tidl_importer.device import heaps
 from tidl_importer.device.sizes import DATA_GROUP, DSP_GROUP
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import LayerType, Net, Record
+from tidl_sim import published
 
 _BLOCK = 32
 # From JSegNet21, whose sparse form takes 1.2 times what its share of weights would suggest.
@@ -23,19 +24,27 @@ class Core(Enum):
 class Work(NamedTuple):
     """What a record does, or the nanoseconds that a core takes for one of each."""
 
-    # Multiply-accumulates, with each row rounded up to a whole block; or values moved.
+    # Multiply-accumulates, with each row rounded up to a whole block.
     blocked_macs: float = 0
     # Those of 1x1 kernels, which reuse their data less.
     pointwise_macs: float = 0
     matrix_weights: float = 0
     # Handled one at a time: a global pool's channels, and a softmax's inputs.
     items: float = 0
+    # The sparse kernel's outputs, with each map rounded up to whole blocks along both axes. This
+    # is its overhead, which zero weights do not lessen.
+    sparse_outputs: float = 0
+    # Bytes read and written.
+    traffic: float = 0
 
 
-# `python benchmarks/cost_model.py` fits these to TI's published times.
+# None of TI's timed nets is held back by memory, so no fit can find this rate. It is a guess:
+# 2 GB a second, which is about half of what one of the board's 32-bit DDR3 channels can carry.
+NS_PER_BYTE = 0.5
+# `python benchmarks/cost_model.py` fits the others to TI's published times.
 RATES = {
-    Core.EVE: Work(0.115, 0, 4.182, 3.01e04),
-    Core.DSP: Work(0.4208, 0.4344, 0, 1364),
+    Core.EVE: Work(0.108, 0, 3.962, 2.825e04, 2.325, NS_PER_BYTE),
+    Core.DSP: Work(0.3748, 0.4947, 0, 1.045e04, 0, NS_PER_BYTE),
 }
 # A tensor that changes core goes through the host. TI gives no figure, so these are guesses.
 HANDOVER_MS = 1.0
@@ -66,19 +75,26 @@ def work(record: Record, density: float, kernel: int | None = None) -> Work:
     p = record.parameters
     if record.type == LayerType.Data:
         return Work()
-    source = record.inputs[0]
+    source, result = record.inputs[0], record.outputs[0]
+    moving = Work(traffic=sum(tensor.size for tensor in record.inputs + record.outputs))
     if isinstance(p, rp.ConvParameters):
         dense = (p.kernel_type if kernel is None else kernel) == rp.KernelType.DENSE
         done = macs(record) * (1 if dense else density * _SPARSE_OVERHEAD)
-        width = record.outputs[0].width * (2 if p.enable_pooling else 1)
-        return Work(done * math.ceil(width / _BLOCK) * _BLOCK / width, done * (p.kernel_h == 1))
+        height, width = published.unpooled_size(record)
+        rows, columns = (math.ceil(side / _BLOCK) * _BLOCK for side in (height, width))
+        has_overhead = record.type == LayerType.Convolution and not dense
+        return moving._replace(
+            blocked_macs=done * columns / width,
+            pointwise_macs=done if p.kernel_h == 1 else 0,
+            sparse_outputs=result.channels * rows * columns if has_overhead else 0,
+        )
     if isinstance(p, rp.InnerProductParameters):
-        return Work(macs(record), matrix_weights=macs(record))
+        return moving._replace(blocked_macs=macs(record), matrix_weights=macs(record))
     if isinstance(p, rp.PoolParameters) and not p.kernel_h:
-        return Work(items=source.channels)
+        return moving._replace(items=source.channels)
     if record.type == LayerType.SoftMax:
-        return Work(items=source.size)
-    return Work(max(macs(record), sum(tensor.size for tensor in record.inputs + record.outputs)))
+        return moving._replace(items=source.size)
+    return moving._replace(blocked_macs=macs(record))
 
 
 def milliseconds(record: Record, density: float, core: Core, kernel: int | None = None) -> float:

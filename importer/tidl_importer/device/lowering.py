@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from tidl_importer.device.forms import centres_every_window, is_centred, is_partition, mixes_methods
-from tidl_importer.device.ramps import group_size, ramp_layers
+from tidl_importer.device.ramps import ramp_layers
 from tidl_importer.device.records import record_of
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
@@ -52,10 +52,10 @@ class Lowered:
         """For each record, the share of its weights that are not zero."""
         shares = [1.0] * len(self.net.records)
         for node, index in self.index.items():
-            if isinstance(node.op, ops.Conv):
-                shares[index] = np.count_nonzero(node.op.weights) / node.op.weights.size
-            elif isinstance(node.op, ops.Curve):
-                shares[index - 1] = shares[index] = 1 / group_size(node)
+            layers = ramp_layers(node) if isinstance(node.op, ops.Curve) else (node,)
+            for own, layer in enumerate(layers, index + 1 - len(layers)):
+                if isinstance(layer.op, ops.Conv):
+                    shares[own] = np.count_nonzero(layer.op.weights) / layer.op.weights.size
         return shares
 
 

@@ -5,6 +5,7 @@ makes ramps of the copies. The second adds each channel's ramps with weights. Bo
 convolutions whose other weights are zero or, for a vector, InnerProducts.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,32 +30,29 @@ def ramp_layers(node: Node) -> tuple[Node, Node]:
 
 def copying(node: Node, slopes: Array) -> ops.Weighted:
     """The first layer, from channels x ramps of slopes."""
-    own = _own_channel(node)
-    return _layer(node, (slopes[:, :, None] * own[:, None]).reshape(slopes.size, -1))
+    own = _own_channel(node, math.ceil(published.LEAST_DENSE_OUTPUTS / slopes.shape[1]))
+    return _layer(node, own, (slopes[:, :, None] * own[:, None]).reshape(slopes.size, -1))
 
 
 def adding(node: Node, weights: Array) -> ops.Weighted:
     """The second layer, from channels x ramps of weights."""
-    own = _own_channel(node)
-    return _layer(node, (own[:, :, None] * weights[:, None]).reshape(len(weights), -1))
+    own = _own_channel(node, published.LEAST_GROUP_OUTPUTS)
+    return _layer(node, own, (own[:, :, None] * weights[:, None]).reshape(len(weights), -1))
 
 
-def group_size(node: Node) -> int:
-    """The fewest channels that make a group like those of TI's nets."""
-    if len(node.shape) == 1:
-        return node.channels
-    sizes = range(published.LEAST_GROUP_OUTPUTS, node.channels)
-    return next((size for size in sizes if node.channels % size == 0), node.channels)
+def _own_channel(node: Node, least: int) -> Array:
+    """Channels x channels of a group: true at each channel's own place.
 
-
-def _own_channel(node: Node) -> Array:
-    """Channels x channels of a group: true at each channel's own place."""
-    size = group_size(node)
+    A group has at least `least` channels, to be like those of TI's nets, and as few more as can be.
+    """
+    size = node.channels
+    if len(node.shape) == 3:
+        size = next((n for n in range(max(least, 2), size) if size % n == 0), size)
     return np.asarray(np.arange(node.channels)[:, None] % size == np.arange(size))
 
 
-def _layer(node: Node, matrix: Array) -> ops.Weighted:
+def _layer(node: Node, own: Array, matrix: Array) -> ops.Weighted:
     weights, bias = floats(matrix)[:, :, None, None], np.zeros(len(matrix), np.float32)
     if len(node.shape) == 1:
         return ops.Dense(weights, bias)
-    return ops.Conv(weights, bias, groups=node.channels // group_size(node))
+    return ops.Conv(weights, bias, groups=node.channels // own.shape[1])
