@@ -73,6 +73,7 @@ def ssd_heads():
 
 # For each rule, the end of a graph in which it fires.
 EXAMPLES = {
+    "drop_rounding": then(MAP, ops.Clip(-np.inf, np.inf, step=1e-6, rounds=True), conv(4, 2)),
     "drop_idle_limits": then(MAP, ops.Clip(-12.8, 12.7, step=0.1), conv(4, 2)),
     "planar_detection": ssd_heads(),
     "drop_no_op": then(MAP, conv(4, 2), ops.Concat()),
