@@ -9,6 +9,7 @@ from tidl_proto.operators import Operator, OperatorModel, damaged_model, optiona
 from tidl_proto.schema import parse
 
 _KIND = "an ONNX model"
+STANDARD_DOMAINS = ("", "ai.onnx")
 _NOT_NUMBERS = ("string", "complex64", "complex128")
 
 
@@ -23,11 +24,29 @@ def type_name(number: int) -> str:
 
 
 def read_onnx(path: Path) -> OperatorModel:
-    onnx = optional_package("onnx", path)
-    proto = parse(onnx.ModelProto, read_bytes(path), path, _KIND)
-    graph, model = proto.graph, OperatorModel(files=[path])
-    if not graph.node or not graph.output:
+    proto = parse(optional_package("onnx", path).ModelProto, read_bytes(path), path, _KIND)
+    if not proto.graph.node or not proto.graph.output:
         raise damaged_model(path, _KIND, "it has no operators or no outputs")
+    return convert(proto, path)
+
+
+def convert(proto: Any, path: Path) -> OperatorModel:
+    """A ModelProto, with its own functions written out where they are called."""
+    from onnx import checker, inliner
+
+    if proto.functions:
+        try:
+            proto = inliner.inline_local_functions(proto, convert_version=True)
+        except (RuntimeError, ValueError, checker.ValidationError) as error:
+            raise damaged_model(path, _KIND, error) from None
+    opset = next((o.version for o in proto.opset_import if o.domain in STANDARD_DOMAINS), 1)
+    return _read_graph(proto.graph, opset, [path])
+
+
+def _read_graph(graph: Any, opset: int, files: list[Path]) -> OperatorModel:
+    import onnx
+
+    path, model = files[0], OperatorModel(opset=opset, files=files)
 
     def array(tensor: Any) -> Any:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -40,10 +59,10 @@ def read_onnx(path: Path) -> OperatorModel:
         value = onnx.helper.get_attribute_value(item)
         if isinstance(value, bytes):
             return value.decode(errors="replace")
+        if isinstance(value, onnx.GraphProto):
+            return _read_graph(value, opset, files)
         return array(value) if isinstance(value, onnx.TensorProto) else value
 
-    standard = ("", "ai.onnx")
-    model.opset = next((o.version for o in proto.opset_import if o.domain in standard), 1)
     try:
         for tensor in graph.initializer:
             if (values := array(tensor)) is None:
@@ -51,11 +70,15 @@ def read_onnx(path: Path) -> OperatorModel:
             else:
                 model.constants[str(tensor.name)] = values
         for node in graph.node:
-            kind = str(node.op_type) if node.domain in standard else f"{node.domain}.{node.op_type}"
+            kind = (
+                str(node.op_type)
+                if node.domain in STANDARD_DOMAINS
+                else f"{node.domain}.{node.op_type}"
+            )
             inputs, outputs = list(map(str, node.input)), list(map(str, node.output))
             attributes = {str(item.name): attribute(item) for item in node.attribute}
             name = str(node.name or outputs[0])
-            model.operators.append(Operator(name, kind, inputs, outputs, attributes))
+            model.operators.append(Operator(name, kind, inputs, outputs, attributes, native=node))
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise damaged_model(path, _KIND, error) from None
     stored = {tensor.name for tensor in graph.initializer}

@@ -42,6 +42,8 @@ class Operator:
     attributes: dict[str, Any] = field(default_factory=dict)
     # Attributes that only repeat the format's default, and so need not be read.
     defaulted: set[str] = field(default_factory=set)
+    # The format's own message, for the format's own tools.
+    native: Any = None
 
 
 @dataclass
@@ -57,6 +59,16 @@ class OperatorModel:
     # Tensors that are stored as integers and stand for real values. Constants are already real.
     quantised: dict[str, Quantisation] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+
+    def names_read(self) -> set[str]:
+        """The tensors that are outputs, or that an operator reads, even inside a branch."""
+        names = set(self.outputs)
+        for operator in self.operators:
+            names.update(operator.inputs)
+            for value in operator.attributes.values():
+                if isinstance(value, OperatorModel):
+                    names |= value.names_read()
+        return names
 
 
 def optional_package(name: str, path: Path) -> Any:

@@ -110,18 +110,21 @@ def read_graph_def(path: Path) -> OperatorModel:
             shape = attributes.get("shape")
             model.inputs[name] = shape if isinstance(shape, tuple) and shape else None
         elif kind not in ("NoOp", "Assert"):
-            outputs = _output_names(name, attributes)
+            outputs = _output_names(name, kind, attributes)
             model.operators.append(Operator(name, kind, inputs, outputs, attributes))
     read = {used.partition(":")[0] for operator in model.operators for used in operator.inputs}
+    # A branch's markers, such as cond/switch_t, are read only as control inputs.
+    waiting = (node for node in graph.nodes if node.op != b"NoOp")
+    read |= {text(used[1:]) for node in waiting for used in node.inputs if used[:1] == b"^"}
     model.outputs = [name for op in model.operators if op.name not in read for name in op.outputs]
     if not model.outputs or not model.inputs:
         raise damaged_model(path, _KIND, "it has no Placeholder or no output")
     return model
 
 
-def _output_names(name: str, attributes: dict[str, Any]) -> list[str]:
-    """A graph does not list a node's outputs. Of those that we read, only splits have several."""
-    count = attributes.get("num_split")
+def _output_names(name: str, kind: str, attributes: dict[str, Any]) -> list[str]:
+    """A graph does not list a node's outputs. Few of those that we read have several."""
+    count = {"Switch": 2, "Unpack": attributes.get("num")}.get(kind, attributes.get("num_split"))
     if not isinstance(count, int) or count > MAX_OPERATORS:
         return [name]
     return [name, *(f"{name}:{index}" for index in range(1, count))]

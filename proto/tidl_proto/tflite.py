@@ -19,6 +19,7 @@ from tidl_proto.operators import (
     damaged_model,
     optional_package,
 )
+from tidl_proto.tflite_sparse import densified
 
 _KIND = "a TFLite model"
 _TYPES = {
@@ -80,6 +81,9 @@ def _read(tflite: Any, data: bytes) -> OperatorModel:
             attributes[f"table of type {table_type}"] = True
         inputs = [names[i] for i in _vector(operator.InputsAsNumpy())]
         outputs = [names[i] for i in _vector(operator.OutputsAsNumpy())]
+        if kind == "CAST":  # its options may leave out the type, which its output has
+            attributes["to"] = model.types.get(outputs[0], "undefined")
+            attributes["quantised"] = not model.quantised.keys().isdisjoint(inputs + outputs)
         model.operators.append(Operator(outputs[0], kind, inputs, outputs, attributes, defaulted))
     for index in _vector(graph.InputsAsNumpy()):
         shape = _vector(tensors[index].ShapeSignatureAsNumpy()).tolist()
@@ -92,9 +96,6 @@ def _read(tflite: Any, data: bytes) -> OperatorModel:
 def _read_tensor(name: str, tensor: Any, buffer: Any, data: bytes, model: OperatorModel) -> None:
     if tensor.Type() not in _TYPES:
         model.types[name] = _OTHER_TYPES.get(tensor.Type(), f"type {tensor.Type()}")
-        return
-    if tensor.Sparsity():
-        model.types[name] = "sparse"
         return
     dtype, shape = np.dtype(_TYPES[tensor.Type()]), _vector(tensor.ShapeAsNumpy())
     stored = (
@@ -118,7 +119,8 @@ def _read_tensor(name: str, tensor: Any, buffer: Any, data: bytes, model: Operat
         elif 0 in shape:
             model.constants[name] = np.zeros(shape, dtype)
         return
-    values = np.frombuffer(stored, dtype).reshape(shape)
+    values, sparsity = np.frombuffer(stored, dtype), tensor.Sparsity()
+    values = densified(values, shape.tolist(), sparsity) if sparsity else values.reshape(shape)
     with np.errstate(all="ignore"):
         if scale.size:
             axis = min(quantisation.QuantizedDimension(), values.ndim - 1)

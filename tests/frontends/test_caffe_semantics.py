@@ -220,7 +220,7 @@ def test_prior_boxes_that_nothing_reads_are_an_output():
     sizes = "min_size: 4 flip: true clip: false variance: 0.1"
     net.add("PriorBox", f"prior_box_param {{ {sizes} }}", bottom=["map", "data"], name="priors")
     assert_close(results(net.graph(), frames)["priors"], net.opencv(frames))
-    assert check_model("net.prototxt").refusal.cut.names[0] == "loc"
+    assert check_model("net.prototxt", {"hostLayers": "none"}).refusal.cut.names[0] == "loc"
 
 
 def test_outputs_that_only_repeat_another_tensor_are_kept():

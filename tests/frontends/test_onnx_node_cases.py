@@ -62,4 +62,4 @@ def test_no_node_case_is_wrong_or_crashes():
         if list(results) != names or not all(map(agrees, results.values(), outputs)):
             wrong.append(case.name)
     assert (wrong, unexplained) == ([], [])
-    assert computed >= 450
+    assert computed >= 1050

@@ -61,7 +61,8 @@ def assert_runs_as(path, inputs, outputs, tolerance=1e-4):
 
 
 def refusals(path):
-    return " ".join(found["found"] for found in check_model(path).to_json()["violations"])
+    result = check_model(path, {"hostLayers": "none"})
+    return " ".join(found["found"] for found in result.to_json()["violations"])
 
 
 @pytest.mark.parametrize(
@@ -185,7 +186,7 @@ def test_an_attribute_option_input_or_type_that_is_not_read_refuses_its_layer():
     assert "bfloat16" in refusals(net.save())
 
 
-def test_a_constant_output_is_given_by_run_and_refused_by_check():
+def test_a_constant_output_is_given_by_run_and_needs_the_host():
     net = OnnxNet()
     first = net.add("Relu")
     net.add("Shape")
@@ -194,7 +195,7 @@ def test_a_constant_output_is_given_by_run_and_refused_by_check():
     onnx.save(model, "net.onnx")
     assert_runs_as("net.onnx", *by_onnx_runtime("net.onnx"))
     assert "is a constant" in refusals("net.onnx")
-    assert check_model("net.onnx").refusal.cut.names == [first]
+    assert check_model("net.onnx", {"hostLayers": "none"}).refusal.cut.names == [first]
 
 
 @pytest.mark.parametrize(

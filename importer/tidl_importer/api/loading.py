@@ -17,7 +17,8 @@ from tidl_importer.frontends.formats import read_operators
 from tidl_importer.frontends.model import Model, tensors_named
 from tidl_importer.frontends.operators.call import CHANNELS_LAST, Value, is_whole
 from tidl_importer.frontends.operators.driver import Dialect, translate
-from tidl_importer.frontends.operators.ends import input_value, output_of
+from tidl_importer.frontends.operators.ends import output_of
+from tidl_importer.frontends.operators.inputs import input_value
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_proto.config import Overrides

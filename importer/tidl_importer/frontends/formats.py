@@ -51,6 +51,7 @@ def read_operators(path: Path, kind: ModelType) -> tuple[OperatorModel, Dialect]
 
         return read_tflite(path), tflite.DIALECT
     from tidl_importer.frontends import tensorflow
+    from tidl_importer.frontends.operators.training import for_inference
     from tidl_proto.tensorflow import read_graph_def
 
-    return read_graph_def(path), tensorflow.DIALECT
+    return for_inference(read_graph_def(path)), tensorflow.DIALECT

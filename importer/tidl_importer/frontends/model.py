@@ -133,3 +133,11 @@ def failed_node(source: Source, fault: InputError | None, *inputs: Node) -> Node
     node = Node(source.layer, op, inputs, (source,))
     _ = node.signed
     return node
+
+
+def unread_node(source: Source, noun: str, *inputs: Node, dims: ops.Shape | None = None) -> Node:
+    """Stands in for a layer or operator of a type that we have no translator for."""
+    what = f"{'an' if source.kind[:1] in 'AEIOU' else 'a'} {source.kind} {noun}"
+    hint = "end the model before it with outDataNamesList, or export the model without it"
+    fault = RefusalError(source, f"is {what}, which we do not read", hint)
+    return Node(source.layer, ops.Unread(what, dims, fault), inputs, (source,))

@@ -1,24 +1,32 @@
 """The ONNX front end."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from tidl_importer.frontends.operators import arithmetic, layers, movement, onnx_quantisers
+from tidl_importer.frontends.operators import (
+    arithmetic,
+    layers,
+    movement,
+    onnx_composites,
+    onnx_quantisers,
+    onnx_windows,
+)
 from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand, Value
 from tidl_importer.frontends.operators.driver import Dialect, Translator
+from tidl_importer.frontends.operators.onnx_quantisers import passing_on
 from tidl_importer.frontends.operators.onnx_resize import resize
+from tidl_importer.frontends.operators.onnx_windows import also_on_lines
 from tidl_importer.ir import ops
 from tidl_proto.onnx import type_name
 from tidl_proto.operators import OperatorModel
 from tidl_runtime.arrays import floats
-from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
 
-# Real models use 3 to 9; this bounds the memory that a damaged file can ask for.
-_MAX_LRN_SIZE = 4096
+# A vector of zeros stays zero when it is normalised.
+_LEAST_LENGTH = float(np.finfo(np.float32).tiny)
 _EXPORT_FOR_INFERENCE = "call model.eval() before exporting"
 
 
@@ -56,69 +64,10 @@ def _listed(c: Call, index: int, name: str) -> list[int]:
     return c.integers(index) if c.has(index) else list(c.get(name, []))
 
 
-def _auto_pad(c: Call) -> str:
-    # Some exporters write an empty string for the default.
-    return str(c.choice("auto_pad", "NOTSET", ["", "VALID", "SAME_UPPER", "SAME_LOWER"]))
-
-
-def _window(c: Call, kernel: list[int]) -> Window:
-    window = layers.window_of(c, kernel, c.get("strides", [1, 1]), c.get("dilations", [1, 1]))
-    pads, automatic = c.counted("pads", c.get("pads", [0] * 4), 4), _auto_pad(c)
-    if automatic.startswith("SAME") and c.source.kind != "ConvTranspose":
-        return window.same(layers.map_size(c, c.value(), CHANNELS_FIRST), automatic == "SAME_LOWER")
-    return window if automatic == "VALID" else layers.padded(c, window, pads[:2], pads[2:])
-
-
-def _filters(c: Call) -> tuple[Array, int, Window]:
-    """A convolution's weights, groups and window."""
-    kernel = list(c.constant(1).shape[2:])
-    window, weights, groups = _window(c, kernel), c.weights(1, 4), c.get("group", 1)
-    if c.get("kernel_shape", kernel) != kernel:
-        raise c.refuse(f"has a kernel_shape that is not its weights' {kernel}")
-    if groups < 1 or len(weights) % groups:
-        raise c.refuse(f"cannot divide {len(weights)} channels into {groups} groups")
-    return weights, groups, window
-
-
-def _conv(c: Call) -> Value:
-    weights, groups, window = _filters(c)
-    op = ops.Conv(weights, layers.bias_of(c, 2, len(weights)), groups=groups, window=window)
-    return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
-
-
-def _conv_transpose(c: Call) -> Value:
-    weights, groups, window = _filters(c)
-    size, automatic = layers.map_size(c, c.value(), CHANNELS_FIRST), _auto_pad(c)
-    extra = np.array(c.counted("output_padding", c.get("output_padding", [0, 0]), 2))
-    output = c.get("output_shape", [])[-2:]
-    if not output and automatic.startswith("SAME"):
-        output = np.multiply(size, window.stride).tolist()
-    if output:
-        total = window.reach(size) + extra - c.counted("output_shape", output, 2)
-        before = (total if automatic == "SAME_UPPER" else total + 1).clip(0) // 2
-        window = replace(window, before=pair(before), after=pair(total - before))
-    by_input = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
-    weights = by_input.swapaxes(1, 2).reshape(-1, len(weights) // groups, *window.kernel)
-    window = layers.padded(c, window, window.before, pair(window.after - extra))
-    op = ops.Deconv(weights, layers.bias_of(c, 2, len(weights)), groups=groups, window=window)
-    return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
-
-
-def _pool(c: Call, average: bool) -> Value:
-    window = _window(c, c.require("kernel_shape", []))
-    c.ignore("storage_order")  # of the second output, which we do not compute
-    if window.dilation != (1, 1):
-        raise c.refuse("is dilated pooling, which the device lacks")
-    counted = (window.before, window.after) if c.get("count_include_pad", 0) else ((0, 0), (0, 0))
-    if c.get("ceil_mode", 0):
-        window = window.rounded_up(layers.map_size(c, c.value(), CHANNELS_FIRST))
-    return layers.on_map(c, ops.Pool(window, average, counted), c.value(), CHANNELS_FIRST)
-
-
 def _gemm(c: Call) -> Operand:
     c.ignore("broadcast")
-    if c.get("transA", 0):
-        raise c.refuse("transposes its input across the batch")
+    if c.get("transA", 0) or any(isinstance(x, Value) for x in c.inputs[1:]):
+        return _gemm_of_tensors(c)
     weights, bias, beta = c.weights(1, 2), c.optional(2), c.get("beta", 1.0)
     matrix = c.get("alpha", 1.0) * (weights if c.get("transB", 0) else weights.T)
     if bias is None:
@@ -126,6 +75,19 @@ def _gemm(c: Call) -> Operand:
     if bias.shape in ((len(matrix),), (1, len(matrix))):
         return layers.dense(c, c.value(), matrix, floats(beta * bias.ravel()))
     return arithmetic.binary(c, "sum", layers.dense(c, c.value(), matrix), floats(beta * bias))
+
+
+def _gemm_of_tensors(c: Call) -> Operand:
+    product = layers.matrix_product(c, c.get("transA", 0), c.get("transB", 0))
+    product, beta = (
+        arithmetic.binary(c, "product", product, floats(c.get("alpha", 1.0))),
+        c.get("beta", 1.0),
+    )
+    if not c.has(2):
+        return product
+    return arithmetic.binary(
+        c, "sum", product, arithmetic.binary(c, "product", c.operand(2), floats(beta))
+    )
 
 
 def _batch_norm(c: Call) -> Operand:
@@ -158,30 +120,29 @@ def _hard_sigmoid(c: Call) -> Operand:
     return arithmetic.clip(c, c.apply(line, c.value()), 0, 1)
 
 
-def _softmax(c: Call) -> Operand:
+def _softmax(c: Call, logarithm: bool = False) -> Operand:
     x = c.value()
     if c.opset >= 13:
-        return layers.softmax(c, x, c.get("axis", -1))
+        return layers.softmax(c, x, c.get("axis", -1), logarithm)
     # Earlier opsets take all the axes from this one together.
     axis = c.position(c.get("axis", 1), x.ndim)
     if math.prod(x.shape[axis + 1 :]) == 1:
-        return layers.softmax(c, x, axis)
-    rows = movement.reshape(c, x, [*x.shape[:axis], -1])
-    assert isinstance(rows, Value)
-    return movement.reshape(c, layers.softmax(c, rows, -1), x.shape)
+        return layers.softmax(c, x, axis, logarithm)
+    rows = movement.reshaped(c, x, [*x.shape[:axis], -1])
+    return movement.reshape(c, layers.softmax(c, rows, -1, logarithm), x.shape)
 
 
 def _argmax(c: Call) -> Operand:
     if c.get("select_last_index", 0):
-        raise c.refuse("picks the last of equal values, and the device picks the first")
+        raise c.refuse("picks the last of equal values, and we pick the first")
     return layers.argmax(c, c.get("axis", 0), c.get("keepdims", 1))
 
 
-def _reduce(c: Call, kind: str) -> Operand:
+def _reduce(c: Call, kind: str, of: Callable[[Call], Operand] = Call.operand) -> Operand:
     axes, keep = _listed(c, 1, "axes"), c.get("keepdims", 1)
     if not c.get("noop_with_empty_axes", 0) and not axes:
         axes = list(range(c.operand().ndim))
-    return layers.reduction(c, kind, axes, keep)
+    return layers.reduction(c, of(c), kind, axes, keep)
 
 
 def _reshape(c: Call) -> Operand:
@@ -241,22 +202,6 @@ def _constant_of_shape(c: Call) -> Array:
     return np.full(c.broadcast(c.integers(0)), value[0])
 
 
-def _expand(c: Call) -> Operand:
-    x = c.operand()
-    shape = c.broadcast(x.shape, c.integers(1))
-    if not isinstance(x, Value):
-        return np.broadcast_to(x, shape)
-    if math.prod(shape) != math.prod(x.shape):
-        raise c.refuse("repeats a tensor's values, which the device cannot do")
-    return movement.reshape(c, x, shape)
-
-
-def _where(c: Call) -> Array:
-    condition, chosen, other = (c.constant(index) for index in range(3))
-    c.broadcast(condition.shape, chosen.shape, other.shape)
-    return np.where(condition, chosen, other)
-
-
 def _cast(c: Call) -> Operand:
     c.ignore("saturate", "round_mode")  # they apply only to 8-bit floats, which are refused
     is_like = c.source.kind == "CastLike"
@@ -277,89 +222,200 @@ def _shape(c: Call) -> Array:
 
 def _lrn(c: Call) -> Value:
     settings = {"alpha": c.get("alpha", 1e-4), "beta": c.get("beta", 0.75), "k": c.get("bias", 1.0)}
-    size = c.require("size", 0)
-    if not 1 <= size <= _MAX_LRN_SIZE:
-        raise c.refuse(f"has a size of {size}")
-    op = ops.HostOnly("local response normalisation", {"size": size, **settings})
-    return layers.on_map(c, op, c.value(), CHANNELS_FIRST)
+    return layers.local_response_norm(c, CHANNELS_FIRST, c.require("size", 0), **settings)
+
+
+def _elu(c: Call) -> Operand:
+    is_scaled = c.source.kind == "Selu"
+    alpha = c.get("alpha", arithmetic.SELU_ALPHA if is_scaled else 1.0)
+    gain = c.get("gamma", arithmetic.SELU_GAIN) if is_scaled else 1.0
+    width = alpha if c.source.kind == "Celu" else 1.0
+    return arithmetic.function_of(c, "ELU", c.operand(), alpha=alpha, gain=gain, width=width)
+
+
+def _gelu(c: Call) -> Operand:
+    approximate = c.choice("approximate", "none", ["tanh"]) == "tanh"
+    return arithmetic.function_of(c, "GELU", c.operand(), approximate=approximate)
+
+
+def _mod(c: Call) -> Operand:
+    return arithmetic.folding("truncated remainder" if c.get("fmod", 0) else "remainder")(c)
+
+
+def _mean(c: Call) -> Operand:
+    return arithmetic.binary(c, "quotient", arithmetic.folding("sum")(c), floats(len(c.inputs)))
+
+
+def _layer_norm(c: Call) -> Operand:
+    c.ignore("stash_type")  # the precision of the statistics
+    x = c.value()
+    axes = range(c.position(c.get("axis", -1), x.ndim), x.ndim)
+    unit = layers.standardise(c, x, axes, c.get("epsilon", 1e-5))
+    scaled = arithmetic.binary(c, "product", unit, c.operand(1))
+    return arithmetic.binary(c, "sum", scaled, c.operand(2)) if c.has(2) else scaled
+
+
+def _instance_norm(c: Call) -> Operand:
+    x = c.value()
+    unit = layers.standardise(c, x, range(2, x.ndim), c.get("epsilon", 1e-5))
+    scale, shift = (movement.unsqueeze(c, c.operand(i), range(1, x.ndim - 1)) for i in (1, 2))
+    return arithmetic.binary(c, "sum", arithmetic.binary(c, "product", unit, scale), shift)
+
+
+def _lp_norm(c: Call) -> Operand:
+    x, axis = c.value(), c.get("axis", -1)
+    if c.choice("p", 2, [1]) == 2:
+        return layers.l2_normalise(c, x, axis, _LEAST_LENGTH)
+    length = layers.reduction(c, _magnitude(c), "sum", [axis], keep=True)
+    return arithmetic.binary(c, "quotient", x, arithmetic.clip(c, length, _LEAST_LENGTH))
+
+
+def _magnitude(c: Call) -> Operand:
+    return arithmetic.prelu(c, np.array(-1))
+
+
+def _length(c: Call) -> Operand:
+    return arithmetic.function_of(c, "square root", _reduce(c, "sum", arithmetic.square))
 
 
 OPERATORS: dict[str, Translator] = {
-    "Abs": lambda c: arithmetic.prelu(c, np.array(-1)),
+    "Abs": _magnitude,
     "Add": arithmetic.folding("sum"),
+    "And": arithmetic.folding("and"),
     "ArgMax": _argmax,
-    "AveragePool": partial(_pool, average=True),
+    "AveragePool": also_on_lines(partial(onnx_windows.pool, average=True)),
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
+    "Ceil": arithmetic.unary("ceiling"),
+    "Celu": _elu,
     "Clip": _clip,
     "Concat": lambda c: movement.concat(c, c.operands(), c.get("axis", 1)),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
+    "Conv": also_on_lines(onnx_windows.conv),
+    "ConvTranspose": also_on_lines(onnx_windows.conv_transpose),
+    "Cos": arithmetic.unary("cosine"),
     "DepthToSpace": lambda c: movement.depth_to_space(
         c, CHANNELS_FIRST, c.get("blocksize", 0), c.choice("mode", "DCR", ["CRD"]) == "DCR"
     ),
     "DequantizeLinear": onnx_quantisers.dequantise,
     "Div": arithmetic.folding("quotient"),
     "Dropout": _dropout,
+    "Elu": _elu,
     "Equal": arithmetic.folding("equal"),
+    "Erf": arithmetic.unary("erf"),
     "Exp": arithmetic.unary("exp"),
-    "Expand": _expand,
-    "Flatten": _flatten,
+    "Expand": lambda c: movement.expand(c, c.operand(), c.integers(1)),
+    "Flatten": passing_on(_flatten),
     "Floor": arithmetic.unary("floor"),
     "Gather": lambda c: movement.gather(c, c.get("axis", 0)),
+    "Gelu": _gelu,
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda c: layers.on_map(c, ops.GlobalPool(), c.value(), CHANNELS_FIRST),
-    "GlobalMaxPool": lambda c: layers.on_map(c, ops.GlobalPool(False), c.value(), CHANNELS_FIRST),
+    "GlobalAveragePool": partial(onnx_windows.global_pool, average=True),
+    "GlobalMaxPool": partial(onnx_windows.global_pool, average=False),
+    "Greater": arithmetic.folding("greater"),
+    "GreaterOrEqual": arithmetic.folding("greater or equal"),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": arithmetic.unary("hard-swish"),
     "Identity": Call.input,
+    "If": onnx_composites.branch,
+    "InstanceNormalization": _instance_norm,
     "LRN": _lrn,
+    "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.01))),
+    "Less": arithmetic.folding("less"),
+    "LessOrEqual": arithmetic.folding("less or equal"),
     "Log": arithmetic.unary("log"),
-    "MatMul": lambda c: layers.dense(c, c.value(), c.weights(1, 2).T),
+    "LogSoftmax": partial(_softmax, logarithm=True),
+    "LpNormalization": _lp_norm,
+    "MatMul": layers.matrix_product,
     "Max": arithmetic.folding("maximum"),
-    "MaxPool": partial(_pool, average=False),
+    "MaxPool": passing_on(also_on_lines(partial(onnx_windows.pool, average=False))),
+    "Mean": _mean,
     "Min": arithmetic.folding("minimum"),
-    "Mod": arithmetic.folding("remainder"),
+    "Mish": arithmetic.unary("Mish"),
+    "Mod": _mod,
     "Mul": arithmetic.folding("product"),
     "Neg": arithmetic.negate,
+    "Not": arithmetic.logical_not,
+    "Or": arithmetic.folding("or"),
     "PRelu": _prelu,
     "Pad": _pad,
     "Pow": arithmetic.folding("power"),
+    "QLinearConv": onnx_composites.quantised_conv,
+    "QLinearMatMul": partial(onnx_composites.quantised_pair, kind="MatMul"),
     "QuantizeLinear": onnx_quantisers.quantise,
+    "Reciprocal": arithmetic.reciprocal,
+    "ReduceL1": partial(_reduce, kind="sum", of=_magnitude),
+    "ReduceL2": _length,
     "ReduceMax": partial(_reduce, kind="max"),
     "ReduceMean": partial(_reduce, kind="mean"),
+    "ReduceMin": partial(_reduce, kind="min"),
     "ReduceProd": partial(_reduce, kind="prod"),
     "ReduceSum": partial(_reduce, kind="sum"),
+    "ReduceSumSquare": partial(_reduce, kind="sum", of=arithmetic.square),
     "Relu": lambda c: arithmetic.clip(c, c.operand()),
-    "Reshape": _reshape,
-    "Resize": resize,
+    "Reshape": passing_on(_reshape),
+    "Resize": passing_on(resize),
+    "Round": arithmetic.unary("rounding to even"),
+    "Selu": _elu,
     "Shape": _shape,
     "Sigmoid": arithmetic.unary("sigmoid"),
-    "Slice": _slice,
+    "Sign": arithmetic.unary("sign"),
+    "Sin": arithmetic.unary("sine"),
+    "Size": lambda c: np.array(math.prod(c.operand().shape), np.int64),
+    "Slice": passing_on(_slice),
     "Softmax": _softmax,
+    "Softplus": arithmetic.unary("softplus"),
+    "Softsign": arithmetic.unary("softsign"),
     "SpaceToDepth": lambda c: movement.space_to_depth(c, CHANNELS_FIRST, c.get("blocksize", 0)),
     "Split": _split,
     "Sqrt": arithmetic.unary("square root"),
-    "Squeeze": lambda c: movement.squeeze(c, _listed(c, 1, "axes")),
+    "Squeeze": passing_on(lambda c: movement.squeeze(c, _listed(c, 1, "axes"))),
     "Sub": arithmetic.folding("difference"),
     "Sum": arithmetic.folding("sum"),
     "Tanh": arithmetic.unary("tanh"),
-    "Transpose": lambda c: movement.transpose(c, c.operand(), c.get("perm", [])),
-    "Unsqueeze": lambda c: movement.unsqueeze(c, c.operand(), _listed(c, 1, "axes")),
+    "Tile": lambda c: movement.tile(c, c.operand(), c.integers(1)),
+    "Transpose": passing_on(lambda c: movement.transpose(c, c.operand(), c.get("perm", []))),
+    "Unsqueeze": passing_on(lambda c: movement.unsqueeze(c, c.operand(), _listed(c, 1, "axes"))),
     "Upsample": resize,
-    "Where": _where,
+    "Where": arithmetic.where,
+    "Xor": arithmetic.folding("xor"),
+    "com.microsoft.DequantizeLinear": onnx_quantisers.dequantise,
+    "com.microsoft.QGemm": onnx_composites.quantised_gemm,
+    "com.microsoft.QLinearAdd": partial(onnx_composites.quantised_pair, kind="Add"),
+    "com.microsoft.QLinearAveragePool": partial(
+        onnx_composites.quantised_single, kind="AveragePool"
+    ),
+    "com.microsoft.QLinearConcat": onnx_composites.quantised_concat,
+    "com.microsoft.QLinearGlobalAveragePool": partial(
+        onnx_composites.quantised_single, kind="GlobalAveragePool"
+    ),
+    "com.microsoft.QLinearLeakyRelu": partial(onnx_composites.quantised_single, kind="LeakyRelu"),
+    "com.microsoft.QLinearMul": partial(onnx_composites.quantised_pair, kind="Mul"),
+    "com.microsoft.QLinearSigmoid": partial(onnx_composites.quantised_single, kind="Sigmoid"),
+    "com.microsoft.QLinearSoftmax": partial(onnx_composites.quantised_single, kind="Softmax"),
+    "com.microsoft.QuantizeLinear": onnx_quantisers.quantise,
 }
 _TAKE_INTEGERS = {
-    "Add", "ArgMax", "Cast", "CastLike", "Clip", "Concat", "DepthToSpace", "DequantizeLinear",
-    "Div", "Equal", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min", "Mod",
-    "Mul", "Pad", "ReduceMax", "Relu", "Reshape", "Resize", "Shape", "Slice", "SpaceToDepth",
-    "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Upsample", "Where",
+    "Add", "And", "ArgMax", "Cast", "CastLike", "Clip", "Concat", "DepthToSpace",
+    "DequantizeLinear", "Div", "Equal", "Expand", "Flatten", "Gather", "Greater", "GreaterOrEqual",
+    "Identity", "If", "Less", "LessOrEqual", "Max", "MaxPool", "Min", "Mod", "Mul", "Not", "Or",
+    "Pad", "QLinearConv", "QLinearMatMul", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Resize",
+    "Shape", "Sign", "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "Sub", "Tile",
+    "Transpose", "Unsqueeze", "Upsample", "Where", "Xor", "com.microsoft.DequantizeLinear",
+    "com.microsoft.QGemm", "com.microsoft.QLinearAdd", "com.microsoft.QLinearAveragePool",
+    "com.microsoft.QLinearConcat", "com.microsoft.QLinearGlobalAveragePool",
+    "com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearMul", "com.microsoft.QLinearSigmoid",
+    "com.microsoft.QLinearSoftmax",
 }  # fmt: skip
 # consumed_inputs was the first opsets' hint on reusing memory.
 DIALECT = Dialect(
-    OPERATORS, _channels_last, _TAKE_INTEGERS, lambda name, _: name == "consumed_inputs"
+    OPERATORS,
+    _channels_last,
+    _TAKE_INTEGERS,
+    lambda name, _: name == "consumed_inputs",
+    evaluate=onnx_composites.evaluated,
+    define=onnx_composites.defined,
 )

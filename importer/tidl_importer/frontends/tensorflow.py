@@ -4,7 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from tidl_importer.frontends.operators import arithmetic, layers, movement, nhwc, quantisation
+from tidl_importer.frontends.operators import (
+    arithmetic,
+    layers,
+    movement,
+    nhwc,
+    quantisation,
+    training,
+)
 from tidl_importer.frontends.operators.call import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
@@ -24,11 +31,12 @@ from tidl_sim.fixed import Array
 # Attributes that repeat the types of an operator's inputs.
 _INPUT_TYPES = (
     "T", "U", "SrcT", "Index", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx", "Tindices",
-    "Tlen", "Tpaddings", "Tparams", "Tperm", "Tshape",
+    "Tlen", "Tmultiples", "Tpaddings", "Tparams", "Tperm", "Tshape",
 )  # fmt: skip
 # These count inputs or outputs, or matter only to training or to the choice of a kernel.
 _INERT = (
-    "N", "num_split", "exponential_avg_factor", "grad_a", "grad_b", "use_cudnn_on_gpu",
+    "N", "num_split", "exponential_avg_factor", "grad_a", "grad_b", "grad_x", "grad_y",
+    "incompatible_shape_error", "use_cudnn_on_gpu",
 )  # fmt: skip
 
 
@@ -37,11 +45,6 @@ def _is_inert(name: str, value: object) -> bool:
         return type_name(value) in NUMBER_TYPES
     # An underscore marks TensorFlow's own notes, such as shapes and placement.
     return name in _INERT or name.startswith("_")
-
-
-def _channels_last(file: OperatorModel, name: str) -> bool:
-    readers = (op for op in file.operators if name in op.inputs)
-    return not any(op.attributes.get("data_format") == "NCHW" for op in readers)
 
 
 def _trained_channels(file: OperatorModel, name: str) -> int:
@@ -67,7 +70,7 @@ def _spatial(c: Call, name: str) -> list[int]:
     batch, channels = values[0], values[1 if _layout(c) == CHANNELS_FIRST else 3]
     if (batch, channels) != (1, 1):
         across = "the batch" if batch != 1 else "channels"
-        raise c.refuse(f"has {name} {values}, so it works across {across}; the device cannot")
+        raise c.refuse(f"has {name} {values}, so it works across {across}, which we do not compute")
     return size
 
 
@@ -126,10 +129,12 @@ def _batch_norm(c: Call) -> Operand:
 
 
 def _matmul(c: Call) -> Operand:
-    if c.get("transpose_a", False):
-        raise c.refuse("transposes its input across the batch")
-    matrix = c.weights(1, 2)
-    return layers.dense(c, c.value(), matrix if c.get("transpose_b", False) else matrix.T)
+    return layers.matrix_product(c, c.get("transpose_a", False), c.get("transpose_b", False))
+
+
+def _lrn(c: Call) -> Value:
+    settings = c.get("bias", 1.0), c.get("alpha", 1.0), c.get("beta", 0.5)
+    return nhwc.local_response_norm(c, c.get("depth_radius", 5), *settings)
 
 
 def _dequantise(c: Call) -> Array:
@@ -182,75 +187,115 @@ def _shape(c: Call) -> Array:
 
 OPERATORS: dict[str, Translator] = {
     "Abs": lambda c: arithmetic.prelu(c, np.array(-1)),
-    "Add": arithmetic.folding("sum"),
+    "Add": training.monotonic(arithmetic.folding("sum")),
     "AddN": arithmetic.folding("sum"),
-    "AddV2": arithmetic.folding("sum"),
+    "AddV2": training.monotonic(arithmetic.folding("sum")),
     "ArgMax": lambda c: layers.argmax(c, c.integer(1), False, type_name(c.get("output_type", 9))),
     "AvgPool": partial(_pool, average=True),
+    "BatchMatMul": nhwc.batch_matmul,
+    "BatchMatMulV2": nhwc.batch_matmul,
     "BatchToSpaceND": nhwc.batch_to_space,
     "BiasAdd": _bias_add,
+    "BroadcastTo": nhwc.broadcast_to,
     "Cast": _cast,
+    "Ceil": arithmetic.unary("ceiling"),
     "ConcatV2": lambda c: movement.concat(c, c.operands()[:-1], c.integer(len(c.inputs) - 1)),
     "Conv2D": _conv,
     "Conv2DBackpropInput": _conv_transpose,
     "DepthToSpace": lambda c: movement.depth_to_space(c, _layout(c), c.get("block_size", 0)),
     "DepthwiseConv2dNative": _conv,
     "Dequantize": _dequantise,
+    "Elu": arithmetic.unary("ELU"),
+    "Equal": arithmetic.folding("equal"),
+    "Erf": arithmetic.unary("erf"),
     "Exp": arithmetic.unary("exp"),
     "ExpandDims": lambda c: movement.unsqueeze(c, c.operand(), c.integers(1)),
     "FakeQuantWithMinMaxArgs": _fake_quantise,
     "FakeQuantWithMinMaxVars": _fake_quantise,
+    "Fill": nhwc.fill,
+    "Floor": training.monotonic(arithmetic.unary("floor")),
     "FloorDiv": arithmetic.folding("floor division"),
     "FloorMod": arithmetic.folding("remainder"),
     "FusedBatchNorm": _batch_norm,
     "FusedBatchNormV2": _batch_norm,
     "FusedBatchNormV3": _batch_norm,
     "GatherV2": lambda c: nhwc.gather(c, c.integer(2)),
+    "Greater": training.monotonic(arithmetic.folding("greater")),
+    "GreaterEqual": training.monotonic(arithmetic.folding("greater or equal")),
     "Identity": Call.input,
+    "LRN": _lrn,
     "LeakyRelu": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.2))),
+    "Less": training.monotonic(arithmetic.folding("less")),
+    "LessEqual": arithmetic.folding("less or equal"),
+    "Log": arithmetic.unary("log"),
+    "LogSoftmax": nhwc.log_softmax,
+    "LogicalAnd": arithmetic.folding("and"),
+    "LogicalNot": arithmetic.logical_not,
+    "LogicalOr": arithmetic.folding("or"),
     "MatMul": _matmul,
     "Max": nhwc.reduce("max"),
     "MaxPool": partial(_pool, average=False),
     "Maximum": arithmetic.folding("maximum"),
     "Mean": nhwc.reduce("mean"),
+    "Merge": training.merge,
+    "Min": nhwc.reduce("min"),
     "Minimum": arithmetic.folding("minimum"),
     "MirrorPad": lambda c: nhwc.pad(c, c.choice("mode", "REFLECT", ["SYMMETRIC"]).lower()),
-    "Mul": arithmetic.folding("product"),
+    "Mul": training.monotonic(arithmetic.folding("product")),
     "Neg": arithmetic.negate,
+    "NotEqual": arithmetic.folding("unequal"),
     "Pack": nhwc.pack,
     "Pad": nhwc.pad,
     "PadV2": nhwc.pad,
     "PlaceholderWithDefault": _default,
+    "Pow": arithmetic.folding("power"),
     "Prod": nhwc.reduce("prod"),
+    "RandomUniform": training.uniform,
     "RealDiv": arithmetic.folding("quotient"),
+    "Reciprocal": arithmetic.reciprocal,
     "Relu": lambda c: arithmetic.clip(c, c.operand()),
     "Relu6": lambda c: arithmetic.clip(c, c.operand(), 0, 6),
     "Reshape": lambda c: movement.reshape(c, c.operand(), c.integers(1)),
     "ResizeBilinear": partial(nhwc.resize, nearest=False),
     "ResizeNearestNeighbor": partial(nhwc.resize, nearest=True),
+    "Round": arithmetic.unary("rounding to even"),
     "Rsqrt": arithmetic.unary("reciprocal square root"),
+    "Select": arithmetic.select,
+    "SelectV2": arithmetic.where,
+    "Selu": arithmetic.unary("ELU", alpha=arithmetic.SELU_ALPHA, gain=arithmetic.SELU_GAIN),
     "Shape": _shape,
     "Sigmoid": arithmetic.unary("sigmoid"),
     "Slice": nhwc.slice_,
     "Softmax": lambda c: layers.softmax(c, c.value(), -1),
+    "Softplus": arithmetic.unary("softplus"),
+    "Softsign": arithmetic.unary("softsign"),
     "SpaceToBatchND": nhwc.space_to_batch,
     "SpaceToDepth": lambda c: movement.space_to_depth(c, _layout(c), c.get("block_size", 0)),
     "Split": nhwc.split_evenly,
     "SplitV": nhwc.split_by_sizes,
     "Sqrt": arithmetic.unary("square root"),
+    "Square": arithmetic.square,
+    "SquaredDifference": arithmetic.folding("squared difference"),
     "Squeeze": lambda c: movement.squeeze(c, c.get("squeeze_dims", [])),
     "StopGradient": Call.input,
     "StridedSlice": partial(nhwc.strided_slice, masks_single=False),
     "Sub": arithmetic.folding("difference"),
     "Sum": nhwc.reduce("sum"),
+    "Switch": training.switch,
     "Tanh": arithmetic.unary("tanh"),
+    "Tile": nhwc.tile,
     "Transpose": lambda c: movement.transpose(c, c.operand(), c.integers(1)),
+    "Unpack": nhwc.unpack,
 }
 _TAKE_INTEGERS = {
-    "Add", "AddN", "AddV2", "ArgMax", "Cast", "ConcatV2", "DepthToSpace", "ExpandDims", "FloorDiv",
-    "FloorMod", "GatherV2", "Identity", "Max", "MaxPool", "Maximum", "Minimum", "MirrorPad", "Mul",
-    "Pack", "Pad", "PadV2", "Relu", "Relu6", "Reshape", "ResizeBilinear", "ResizeNearestNeighbor",
-    "Shape", "Slice", "SpaceToDepth", "Split", "SplitV", "Squeeze", "StopGradient", "StridedSlice",
-    "Sub", "Transpose",
+    "Add", "AddN", "AddV2", "ArgMax", "BroadcastTo", "Cast", "ConcatV2", "DepthToSpace", "Equal",
+    "ExpandDims", "FloorDiv", "FloorMod", "GatherV2", "Greater", "GreaterEqual", "Identity", "Less",
+    "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr", "Max", "MaxPool", "Maximum", "Merge",
+    "Min", "Minimum", "MirrorPad", "Mul", "NotEqual", "Pack", "Pad", "PadV2", "Relu", "Relu6",
+    "Reshape", "ResizeBilinear", "ResizeNearestNeighbor", "Select", "SelectV2", "Shape", "Slice",
+    "SpaceToDepth", "Split", "SplitV", "Squeeze", "StopGradient", "StridedSlice", "Sub", "Switch",
+    "Tile", "Transpose", "Unpack",
 }  # fmt: skip
-DIALECT = Dialect(OPERATORS, _channels_last, _TAKE_INTEGERS, _is_inert, _trained_channels)
+DIALECT = Dialect(
+    OPERATORS, nhwc.is_channels_last, _TAKE_INTEGERS, _is_inert, _trained_channels, merge="Merge"
+)

@@ -22,6 +22,8 @@ _SAME, _VALID = 0, 1
 # Custom operators store the C API's enum, not the schema's.
 _CUSTOM_SAME, _CUSTOM_VALID = 1, 2
 _CLIPS = {1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
+# L2_NORMALIZATION divides by no less than this.
+_LEAST_LENGTH = 1e-6
 _ARGMAX_TYPES = {2: "int32", 4: "int64"}
 # These repeat what the tensors say, or choose between kernels that differ only in rounding.
 _INERT = (
@@ -84,8 +86,7 @@ def _fully_connected(c: Call) -> Operand:
         raise c.refuse("has shuffled weights")
     x, matrix = c.value(), c.weights(1, 2)
     outputs, inputs = matrix.shape
-    rows = x if x.shape[-1:] == (inputs,) else movement.reshape(c, x, [-1, inputs])
-    assert isinstance(rows, Value)
+    rows = x if x.shape[-1:] == (inputs,) else movement.reshaped(c, x, [-1, inputs])
     result = layers.dense(c, rows, matrix, layers.bias_of(c, 2, outputs))
     return result if c.get("keep_num_dims", False) else movement.reshape(c, result, [-1, outputs])
 
@@ -108,6 +109,18 @@ def _softmax(c: Call) -> Value:
     return layers.softmax(
         c, x if beta == 1 else c.apply(ops.Affine.of(x.node.channels, beta), x), -1
     )
+
+
+def _cast(c: Call) -> Operand:
+    c.ignore("in_data_type", "out_data_type")  # the tensors' own types count
+    if c.get("quantised", False):
+        raise c.refuse("casts to or from a quantised tensor, which we do not compute")
+    return arithmetic.cast(c, c.require("to", ""))
+
+
+def _lrn(c: Call) -> Value:
+    settings = (c.get(name, 0.0) for name in ("bias", "alpha", "beta"))
+    return nhwc.local_response_norm(c, c.get("radius", 0), *settings)
 
 
 def _custom_options(c: Call, count: int) -> list[int]:
@@ -159,21 +172,45 @@ OPERATORS: dict[str, Translator] = {
     "ADD_N": arithmetic.folding("sum"),
     "ARG_MAX": _argmax,
     "AVERAGE_POOL_2D": _fused(partial(_pool, average=True)),
+    "BATCH_MATMUL": nhwc.batch_matmul,
     "BATCH_TO_SPACE_ND": nhwc.batch_to_space,
+    "BROADCAST_TO": nhwc.broadcast_to,
+    "CAST": _cast,
+    "CEIL": arithmetic.unary("ceiling"),
     "CONCATENATION": _fused(lambda c: movement.concat(c, c.operands(), c.get("axis", 0))),
     "CONV_2D": _conv,
+    "COS": arithmetic.unary("cosine"),
     "Convolution2DTransposeBias": _transpose_conv_bias,
+    "DENSIFY": Call.operand,
     "DEPTHWISE_CONV_2D": _conv,
     "DEPTH_TO_SPACE": lambda c: movement.depth_to_space(c, CHANNELS_LAST, c.get("block_size", 0)),
     "DEQUANTIZE": Call.operand,
     "DIV": _fused(arithmetic.folding("quotient")),
+    "ELU": arithmetic.unary("ELU"),
+    "EQUAL": arithmetic.folding("equal"),
     "EXP": arithmetic.unary("exp"),
     "EXPAND_DIMS": lambda c: movement.unsqueeze(c, c.operand(), c.integers(1)),
+    "FILL": nhwc.fill,
+    "FLOOR": arithmetic.unary("floor"),
+    "FLOOR_DIV": arithmetic.folding("floor division"),
+    "FLOOR_MOD": arithmetic.folding("remainder"),
     "FULLY_CONNECTED": _fused(_fully_connected),
     "GATHER": lambda c: nhwc.gather(c, c.get("axis", 0)),
+    "GELU": lambda c: arithmetic.unary("GELU", approximate=bool(c.get("approximate", False)))(c),
+    "GREATER": arithmetic.folding("greater"),
+    "GREATER_EQUAL": arithmetic.folding("greater or equal"),
     "HARD_SWISH": arithmetic.unary("hard-swish"),
+    "L2_NORMALIZATION": _fused(lambda c: layers.l2_normalise(c, c.value(), -1, _LEAST_LENGTH)),
     "LEAKY_RELU": lambda c: arithmetic.prelu(c, floats(c.get("alpha", 0.0))),
+    "LESS": arithmetic.folding("less"),
+    "LESS_EQUAL": arithmetic.folding("less or equal"),
+    "LOCAL_RESPONSE_NORMALIZATION": _lrn,
+    "LOG": arithmetic.unary("log"),
+    "LOGICAL_AND": arithmetic.folding("and"),
+    "LOGICAL_NOT": arithmetic.logical_not,
+    "LOGICAL_OR": arithmetic.folding("or"),
     "LOGISTIC": arithmetic.unary("sigmoid"),
+    "LOG_SOFTMAX": nhwc.log_softmax,
     "MAXIMUM": arithmetic.folding("maximum"),
     "MAX_POOL_2D": _fused(partial(_pool, average=False)),
     "MEAN": nhwc.reduce("mean"),
@@ -183,12 +220,15 @@ OPERATORS: dict[str, Translator] = {
     "MaxPoolingWithArgmax2D": _max_pool_with_argmax,
     "MaxUnpooling2D": _max_unpool,
     "NEG": arithmetic.negate,
+    "NOT_EQUAL": arithmetic.folding("unequal"),
     "PACK": nhwc.pack,
     "PAD": nhwc.pad,
     "PADV2": nhwc.pad,
+    "POW": arithmetic.folding("power"),
     "PRELU": lambda c: arithmetic.prelu(c, c.constant(1)),
     "QUANTIZE": Call.operand,
     "REDUCE_MAX": nhwc.reduce("max"),
+    "REDUCE_MIN": nhwc.reduce("min"),
     "REDUCE_PROD": nhwc.reduce("prod"),
     "RELU": lambda c: arithmetic.clip(c, c.operand()),
     "RELU6": lambda c: arithmetic.clip(c, c.operand(), 0, 6),
@@ -197,26 +237,38 @@ OPERATORS: dict[str, Translator] = {
     "RESHAPE": _reshape,
     "RESIZE_BILINEAR": partial(nhwc.resize, nearest=False),
     "RESIZE_NEAREST_NEIGHBOR": partial(nhwc.resize, nearest=True),
+    "ROUND": arithmetic.unary("rounding to even"),
+    "RSQRT": arithmetic.unary("reciprocal square root"),
+    "SELECT": arithmetic.select,
+    "SELECT_V2": arithmetic.where,
     "SHAPE": movement.shape_of,
+    "SIN": arithmetic.unary("sine"),
     "SLICE": nhwc.slice_,
     "SOFTMAX": _softmax,
     "SPACE_TO_BATCH_ND": nhwc.space_to_batch,
     "SPACE_TO_DEPTH": lambda c: movement.space_to_depth(c, CHANNELS_LAST, c.get("block_size", 0)),
     "SPLIT": nhwc.split_evenly,
     "SPLIT_V": nhwc.split_by_sizes,
+    "SQRT": arithmetic.unary("square root"),
+    "SQUARE": arithmetic.square,
+    "SQUARED_DIFFERENCE": arithmetic.folding("squared difference"),
     "SQUEEZE": lambda c: movement.squeeze(c, c.get("squeeze_dims", [])),
     "STRIDED_SLICE": partial(nhwc.strided_slice, masks_single=True),
     "SUB": _fused(arithmetic.folding("difference")),
     "SUM": nhwc.reduce("sum"),
     "TANH": arithmetic.unary("tanh"),
+    "TILE": nhwc.tile,
     "TRANSPOSE": lambda c: movement.transpose(c, c.operand(), c.integers(1)),
     "TRANSPOSE_CONV": _fused(_conv_transpose),
+    "UNPACK": nhwc.unpack,
 }
 # Quantised tensors count as real; these are for integers that stand for themselves.
 _TAKE_INTEGERS = {
-    "ADD", "ADD_N", "ARG_MAX", "CONCATENATION", "DEPTH_TO_SPACE", "DIV", "EXPAND_DIMS", "GATHER",
-    "MAXIMUM", "MINIMUM", "MIRROR_PAD", "MUL", "PACK", "PAD", "PADV2", "REDUCE_MAX", "RESHAPE",
-    "RESIZE_NEAREST_NEIGHBOR", "SHAPE", "SLICE", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE",
-    "STRIDED_SLICE", "SUB", "TRANSPOSE",
+    "ADD", "ADD_N", "ARG_MAX", "BROADCAST_TO", "CAST", "CONCATENATION", "DEPTH_TO_SPACE", "DIV",
+    "EQUAL", "EXPAND_DIMS", "FLOOR_DIV", "FLOOR_MOD", "GATHER", "GREATER", "GREATER_EQUAL", "LESS",
+    "LESS_EQUAL", "LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MIRROR_PAD",
+    "MUL", "NOT_EQUAL", "PACK", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "RESHAPE",
+    "RESIZE_NEAREST_NEIGHBOR", "SELECT", "SELECT_V2", "SHAPE", "SLICE", "SPACE_TO_DEPTH", "SPLIT",
+    "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "SUB", "TILE", "TRANSPOSE", "UNPACK",
 }  # fmt: skip
-DIALECT = Dialect(OPERATORS, lambda *_: True, _TAKE_INTEGERS, lambda name, _: name in _INERT)
+DIALECT = Dialect(OPERATORS, nhwc.is_channels_last, _TAKE_INTEGERS, lambda name, _: name in _INERT)

@@ -54,6 +54,21 @@ def batch_norm(c: Context) -> Node:
     return c.add(replace(op, statistics=(mean, variance)))
 
 
+def segnet_bn(c: Context) -> Node:
+    """The BN layer of SegNet and ENet, which for inference is a scale and a shift."""
+    p, channels = c.parameters("bn_param"), (c.x.channels,)
+    p.skip("shift_filler")
+    if len(c.net.blobs(c.layer)) > 2:
+        raise c.refuse("has more than the two blobs of SegNet's BN, the only BN that we read")
+    if p.enum("bn_mode", "LEARN", "INFERENCE") == "LEARN":
+        raise c.refuse(
+            "normalises by each batch's own statistics (it lacks bn_mode: INFERENCE)",
+            "use the prototxt and weights that SegNet's compute_bn_statistics.py writes",
+        )
+    scale, shift = c.blobs(channels, channels)
+    return c.add(ops.Affine.of(c.x.channels, scale, shift))
+
+
 def _check_statistics_are_stored(c: Context, is_nvcaffe: bool) -> None:
     """NVCaffe goes by the layer's phase alone; in BVLC's Caffe, use_global_stats overrides it."""
     p = c.parameters("batch_norm_param")

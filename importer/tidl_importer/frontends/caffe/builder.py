@@ -9,7 +9,7 @@ from tidl_importer.frontends.caffe.dialect import CaffeLayer
 from tidl_importer.frontends.caffe.layers import Blob, translate_layer
 from tidl_importer.frontends.caffe.roles import Filled
 from tidl_importer.frontends.caffe.ssd import priors_as_output
-from tidl_importer.frontends.model import failed_node, make_node
+from tidl_importer.frontends.model import RefusalError, failed_node, make_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, Output, Source
 from tidl_proto.errors import InputError, nearest
@@ -100,7 +100,8 @@ class Builder:
         writer = next(layer.source for layer in self.net.layers if name in layer.tops)
         op: ops.Op
         if value is None:
-            op = ops.Unread("a source of random numbers", shape)
+            fault = RefusalError(writer, "gives random numbers, which we do not compute")
+            op = ops.Unread("a source of random numbers", shape, fault)
         else:
             values = np.broadcast_to(np.float32(value), shape)
             op = ops.HostOnly("constant", {"values": values}, shape, "a constant")

@@ -33,7 +33,7 @@ PARAMETER_BLOCKS = tuple(
 )  # fmt: skip
 _WEIGHTED_KINDS = (
     "convolution", "convolutiondepthwise", "depthwiseconvolution", "deconvolution",
-    "innerproduct", "batchnorm", "scale", "bias", "prelu", "normalize",
+    "innerproduct", "batchnorm", "bn", "scale", "bias", "prelu", "normalize",
 )  # fmt: skip
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from tidl_importer.frontends.caffe import pointwise, ssd, structural, windowed
-from tidl_importer.frontends.caffe.batch_norm import batch_norm
+from tidl_importer.frontends.caffe.batch_norm import batch_norm, segnet_bn
 from tidl_importer.frontends.caffe.context import Context, Priors
 from tidl_importer.frontends.caffe.dialect import PARAMETER_BLOCKS
-from tidl_importer.frontends.model import failed_node
+from tidl_importer.frontends.model import failed_node, unread_node
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_proto.errors import InputError
@@ -19,6 +19,8 @@ LAYERS: dict[str, Callable[[Context], Blob | Sequence[Blob]]] = {
     "ArgMax": structural.argmax,
     "BatchNorm": batch_norm,
     "Bias": pointwise.scale_or_bias,
+    "BN": segnet_bn,
+    "BNLL": lambda c: c.add(ops.HostOnly("softplus")),
     "Clip": pointwise.clip,
     "Concat": lambda c: ssd.concat_priors(c) if c.priors else structural.concat(c),
     "Convolution": windowed.convolution,
@@ -29,9 +31,12 @@ LAYERS: dict[str, Callable[[Context], Blob | Sequence[Blob]]] = {
     "DetectionOutput": ssd.detection_output,
     "Dropout": pointwise.dropout,
     "Eltwise": pointwise.eltwise,
+    "ELU": pointwise.elu,
+    "Exp": pointwise.exp,
     "Flatten": structural.flatten,
     "InnerProduct": pointwise.inner_product,
     "Interp": windowed.interp,
+    "Log": pointwise.log,
     "LRN": pointwise.local_response_norm,
     "Normalize": pointwise.normalize,
     "Permute": structural.permute,
@@ -48,11 +53,12 @@ LAYERS: dict[str, Callable[[Context], Blob | Sequence[Blob]]] = {
     "Slice": structural.slice_,
     "Softmax": structural.softmax,
     "Split": structural.split,
+    "Swish": pointwise.swish,
     "TanH": pointwise.unary,
+    "Threshold": pointwise.threshold,
     "Upsample": windowed.upsample,
 }
 _BY_KIND = {name.lower(): translate for name, translate in LAYERS.items()}
-_KEEP_SHAPE = ("bnll", "elu", "exp", "log", "mvn", "swish", "threshold")
 _NEVER_IN_PLACE = ("convolution", "deconvolution", "innerproduct", "pooling", "eltwise")
 
 
@@ -62,9 +68,8 @@ def translate_layer(c: Context, tops: int) -> Sequence[Blob]:
     translate = structural.softmax if layer.is_softmax_loss else _BY_KIND.get(layer.kind)
     known = all(x.has_known_shape for x in c.inputs)
     if translate is None:
-        dims = c.inputs[0].shape if layer.kind in _KEEP_SHAPE and known and c.inputs else None
-        op = ops.Unread(f"a {layer.source.kind} layer", dims)
-        return [Node(layer.name, op, tuple(c.inputs), (layer.source,))] * tops
+        dims = c.inputs[0].shape if layer.kind == "mvn" and known and c.inputs else None
+        return [unread_node(layer.source, "layer", *c.inputs, dims=dims)] * tops
     if not known:
         return [failed_node(layer.source, None, *c.inputs)] * tops
     if not c.inputs and not c.priors:
@@ -72,7 +77,7 @@ def translate_layer(c: Context, tops: int) -> Sequence[Blob]:
     if not layer.tops and not layer.is_softmax_loss:
         raise c.refuse("has no top", "name its result, or remove the layer")
     if c.priors and layer.kind not in ("concat", "detectionoutput"):
-        raise c.refuse("reads prior boxes, which only a DetectionOutput can take on the device")
+        raise c.refuse("reads prior boxes, which we give only to a DetectionOutput")
     if layer.kind in _NEVER_IN_PLACE and set(layer.tops).intersection(layer.bottoms):
         raise c.refuse(
             "works in place, which Caffe does not support for this type: it can overwrite values"
@@ -87,7 +92,7 @@ def translate_layer(c: Context, tops: int) -> Sequence[Blob]:
         raise c.refuse(f"cannot be read at {error.where}: {error.cause}", error.hint) from None
     results = result if isinstance(result, Sequence) else [result]
     if len(results) != tops:
-        raise c.refuse(f"has {tops} tops, and the device gives {len(results)}")
+        raise c.refuse(f"has {tops} tops, and we compute {len(results)}")
     unused = (item.name for item in layer.message.fields if not item.read)
     layer.message.skip(*set(unused).intersection(PARAMETER_BLOCKS))
     for unread in layer.message.unread():

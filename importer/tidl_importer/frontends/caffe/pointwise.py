@@ -1,5 +1,7 @@
 """Caffe's layers that work value by value, and InnerProduct."""
 
+import math
+
 import numpy as np
 
 from tidl_importer.frontends.caffe.context import Context
@@ -31,7 +33,7 @@ def relu(c: Context) -> Node:
 def relu6(c: Context) -> Node:
     for block in ("relu_param", "relu6_param"):  # forks differ in which they read
         if c.parameters(block).number("negative_slope", 0):
-            raise c.refuse("has a negative_slope, which the device's ReLU6 lacks")
+            raise c.refuse("has a negative_slope, which we do not compute for a ReLU6")
     return c.add(ops.Clip(0, 6))
 
 
@@ -92,7 +94,7 @@ def _with_second_input(c: Context, scaling: bool, first_axis: int) -> Node:
     if other.shape == x.shape:
         return c.add(ops.Eltwise(ops.Combine.PRODUCT if scaling else ops.Combine.SUM), x, other)
     if first_axis or other.shape != x.shape[: len(other.shape)]:
-        raise c.refuse("combines tensors of different shapes, which the device cannot do")
+        raise c.refuse("combines tensors of different shapes from an axis other than 0")
     kind = "product" if scaling else "sum"
     other = c.add(ops.Reshape((*other.shape, 1, 1, 1)[: len(x.shape)]), other)
     return c.add(ops.HostOnly(kind, what=f"a {kind} of tensors of different shapes"), x, other)
@@ -113,6 +115,9 @@ def dropout(c: Context) -> Node:
     p = c.parameters("dropout_param")
     ratio = p.number("dropout_ratio", 0.5)
     p.skip("random_seed")
+    if p.flag("sample_weights_test", False) and ratio:
+        hint = "Bayesian SegNet samples many results; for a single one, remove the line"
+        raise c.refuse("drops values at random (sample_weights_test: true)", hint)
     if c.layer.acts_as_in_training and ratio:
         raise c.refuse(
             "drops values at random (phase: TRAIN)",
@@ -148,3 +153,37 @@ def normalize(c: Context) -> Node:
 def unary(c: Context) -> Node:
     c.parameters(f"{c.layer.kind}_param")
     return c.add(ops.HostOnly(c.layer.kind))
+
+
+def elu(c: Context) -> Node:
+    return c.add(ops.HostOnly("ELU", {"alpha": c.parameters("elu_param").number("alpha", 1)}))
+
+
+def swish(c: Context) -> Node:
+    return c.add(ops.HostOnly("swish", {"beta": c.parameters("swish_param").number("beta", 1)}))
+
+
+def threshold(c: Context) -> Node:
+    limit = c.parameters("threshold_param").number("threshold", 0)
+    return _with_constant(c, c.x, "greater", limit, "a threshold")
+
+
+def exp(c: Context) -> Node:
+    log_base, scale, shift = _base_and_line(c)
+    line = c.add(ops.Affine.of(c.x.channels, scale * log_base, shift * log_base))
+    return c.add(ops.HostOnly("exp"), line)
+
+
+def log(c: Context) -> Node:
+    log_base, scale, shift = _base_and_line(c)
+    natural = c.add(ops.HostOnly("log"), c.add(ops.Affine.of(c.x.channels, scale, shift)))
+    return c.add(ops.Affine.of(c.x.channels, 1 / log_base), natural)
+
+
+def _base_and_line(c: Context) -> tuple[float, float, float]:
+    """The natural logarithm of the base, which is e if given as -1; the scale; and the shift."""
+    p = c.parameters(f"{c.layer.kind}_param")
+    base = p.number("base", -1)
+    if base != -1 and (base <= 0 or base == 1):
+        raise p.error("base", f"is {base:g}", "give a positive number other than 1, or -1 for e")
+    return 1.0 if base == -1 else math.log(base), p.number("scale", 1), p.number("shift", 0)

@@ -68,7 +68,7 @@ def detection_output(c: Context) -> Node:
     p, (priors,) = c.parameters("detection_output_param"), c.priors
     p.skip("save_output_param", "visualize", "visualize_threshold", "save_file")
     if not p.flag("share_location", True):
-        raise c.refuse("has share_location: false, which the device lacks")
+        raise c.refuse("has share_location: false, which we do not compute")
     nms, classes = p.child("nms_param"), p.integer("num_classes")
     top_k, keep = nms.integer("top_k", -1), p.integer("keep_top_k", -1)
     count = sum(head.count for head in priors.heads)

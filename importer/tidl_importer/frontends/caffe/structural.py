@@ -101,7 +101,7 @@ def softmax(c: Context) -> Node:
 def argmax(c: Context) -> Node:
     p = c.parameters("argmax_param")
     if p.integer("top_k", 1) != 1 or p.flag("out_max_val", False):
-        raise c.refuse("asks for top_k or out_max_val; the device gives only the winner's index")
+        raise c.refuse("asks for top_k or out_max_val; we compute only the winner's index")
     if p.has("axis"):
         return c.add(ops.ArgMax(c.axis(p.integer("axis"), c.x)))
     return c.add(ops.ArgMax(), c.add(ops.flatten(c.x.shape)))

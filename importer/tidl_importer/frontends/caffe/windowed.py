@@ -1,12 +1,14 @@
 """Caffe's layers that slide a window: convolutions, pooling and resizing."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from tidl_importer.frontends.caffe.context import Context
+from tidl_importer.frontends.model import make_node
 from tidl_importer.ir import ops
-from tidl_importer.ir.base import as_map
+from tidl_importer.ir.base import as_map, describe
 from tidl_importer.ir.graph import Node
 from tidl_proto.errors import InputError
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
@@ -25,7 +27,7 @@ def _sizes(c: Context, p: Message, name: str, prefix: str, default: int | None) 
         values = [p.integer(f"{prefix}_{axis}", default) for axis in "hw"]
     values = values or [p.integer(name, default)]
     if len(values) > 2:
-        raise c.refuse(f"has {len(values)} spatial axes, and the device has two")
+        raise c.refuse(f"has {len(values)} spatial axes, and we read two")
     if min(values) < (0 if prefix == "pad" else 1):
         raise InputError(c.layer.source, f"has a {prefix} of {min(values)}", "give a larger one")
     return values[0], values[-1]
@@ -71,11 +73,21 @@ def _bilinear(kernel: Pair) -> Array:
     return floats(np.outer(rows, columns))
 
 
-def pooling(c: Context) -> Node:
+def pooling(c: Context) -> list[Node]:
+    """Max pooling's second top, if it has one, holds the winners' places on the map."""
+    pooled = _pooled(c)
+    if len(c.layer.tops) != 2 or not isinstance(pooled.op, ops.Pool) or pooled.op.average:
+        return [pooled]
+    what = "the positions of max pooling's winners"
+    op = ops.HostOnly("map argmax", {"window": pooled.op.window}, pooled.shape, what)
+    return [pooled, make_node(c.layer.source, op, c.x, name=c.layer.tops[1])]
+
+
+def _pooled(c: Context) -> Node:
     p = c.parameters("pooling_param")
     method = p.enum("pool", "MAX", "AVE", "STOCHASTIC")
     if method == "STOCHASTIC":
-        raise c.refuse("is stochastic pooling, which the device lacks")
+        raise c.refuse("is stochastic pooling, which we do not compute")
     rounds_up = [
         p.enum("round_mode", "CEIL", "FLOOR") == "CEIL",
         p.flag("ceil_mode", True),
@@ -101,11 +113,31 @@ def pooling(c: Context) -> Node:
 
 
 def upsample(c: Context) -> Node:
-    """The nearest-neighbour layer of the Darknet converters."""
+    """The nearest-neighbour layer of the Darknet converters or, with two bottoms, SegNet's."""
+    if len(c.inputs) == 2:
+        return _unpool(c, *c.inputs)
     scale = c.parameters("upsample_param").integer("scale", 2)
     if not 1 <= scale**2 * c.x.size <= MAX_TENSOR_SIZE or scale < 1:
         raise c.refuse(f"has a scale of {scale}")
     return c.add(ops.Resize(*(np.arange(n * scale) // scale for n in as_map(c.x.shape)[1:])))
+
+
+def _unpool(c: Context, values: Node, mask: Node) -> Node:
+    p, size = c.parameters("upsample_param"), []
+    if values.shape != mask.shape:
+        raise c.refuse("has values and a mask of different shapes")
+    for axis, length in zip("hw", as_map(values.shape)[1:], strict=True):
+        scaled = length * p.integer(f"scale_{axis}", p.integer("scale", 2))
+        scaled -= 1 if p.flag(f"pad_out_{axis}", False) else 0
+        size.append(p.integer(f"upsample_{axis}", scaled))
+    if p.has("upsample_h") != p.has("upsample_w"):
+        raise c.refuse("has only one of upsample_h and upsample_w", "give both")
+    pooled = mask.input.shape[1:] if isinstance(mask.op, ops.HostOnly) else size
+    if math.prod(pooled) > math.prod(size):
+        cause = f"has an output of {describe(tuple(size))}, smaller than the map that was pooled"
+        raise c.refuse(cause, "set upsample_h and upsample_w to that map's size")
+    op = ops.HostOnly("scatter", {"size": size}, (values.channels, *size), "max unpooling")
+    return c.add(op, values, mask)
 
 
 def interp(c: Context) -> Node:

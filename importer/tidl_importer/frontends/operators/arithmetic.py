@@ -1,23 +1,24 @@
 """Operators that work value by value. On constants they are computed here and now."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from tidl_importer.frontends.operators.call import ACROSS_BATCH, Call, Operand, Value, is_whole
-from tidl_importer.frontends.operators.movement import reshape
+from tidl_importer.frontends.operators.call import Call, Operand, Value, is_whole
+from tidl_importer.frontends.operators.movement import alike, expand
 from tidl_importer.frontends.operators.quantisation import value_range
 from tidl_importer.ir import ops
 from tidl_proto.operators import NUMBER_TYPES
 from tidl_runtime.arrays import floats
-from tidl_runtime.pointwise import BINARY
+from tidl_runtime.pointwise import BINARY, TESTS
 from tidl_sim.fixed import Array
 
 # Integers that a model's sums and products are not expected to overflow.
 _WIDE_INTEGERS = ("int32", "int64")
+# From the paper that defines SELU (Klambauer et al., 2017).
+SELU_ALPHA, SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 
 
 def folding(name: str) -> Callable[[Call], Operand]:
@@ -27,7 +28,7 @@ def folding(name: str) -> Callable[[Call], Operand]:
 
 def _fold(c: Call, name: str) -> Operand:
     operands, dtype = c.operands(), c.type_of(0)
-    if name == "equal":
+    if name in TESTS:
         c.result_type = "bool"
     elif is_whole(dtype) and name not in ("maximum", "minimum"):
         computed = any(isinstance(x, Value) for x in operands)
@@ -48,10 +49,10 @@ def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
             return np.asarray(np.power(constant, x, dtype=np.float64)).astype(constant.dtype)
         return np.asarray(BINARY[name](constant, x))
     first = x is a
-    if shape != x.shape and math.prod(shape) == math.prod(x.shape):
-        x = reshape(c, x, shape)
+    if shape != x.shape:
+        x = expand(c, x, shape)
         assert isinstance(x, Value)
-    aligned = align(c, x, constant)
+    aligned = _align(c, x, constant)
     per_channel = aligned.size == aligned.shape[1]
     channels, values = x.node.channels, aligned.ravel()
     op: ops.Op | None = None
@@ -66,22 +67,19 @@ def binary(c: Call, name: str, a: Operand, b: Operand) -> Operand:
     elif name in ("maximum", "minimum") and aligned.size == 1:
         limit = float(values[0])
         op = ops.Clip(limit, np.inf) if name == "maximum" else ops.Clip(-np.inf, limit)
-    what = f"a {name} with a constant" + ("" if per_channel else " that varies across the map")
+    what = f"{_called(name)} with a constant" + (
+        "" if per_channel else " that varies across the map"
+    )
     attributes = {"function": name, "constant": aligned, "constant_first": not first}
     kind = "with constant" if per_channel else "with array"
     return c.apply(op or ops.HostOnly(kind, attributes, what=what), x)
 
 
-def align(c: Call, x: Value, constant: Array) -> Array:
+def _align(c: Call, x: Value, constant: Array) -> Array:
     """A constant that broadcasts against `x`, laid out for `x`'s node, and as small as can be."""
-    if (shape := c.broadcast(x.shape, constant.shape)) != x.shape:
-        raise c.refuse(f"stretches its input to the shape of a constant, {list(shape)}")
-    constant = floats(constant).reshape((1,) * (x.ndim - constant.ndim) + constant.shape)
-    if x.batched:
-        if len(constant) > 1 and (constant != constant[0]).any():
-            raise c.refuse(ACROSS_BATCH)
-        constant = np.asarray(constant[0])
-    constant = np.atleast_1d(constant.transpose(np.argsort(x.order)))[None]
+    constant = c.frame_of(constant.reshape((1,) * (x.ndim - constant.ndim) + constant.shape), x)[
+        None
+    ]
     for axis in range(constant.ndim):
         if (constant == (first := constant.take([0], axis))).all():
             constant = first
@@ -89,10 +87,9 @@ def align(c: Call, x: Value, constant: Array) -> Array:
 
 
 def _of_tensors(c: Call, name: str, a: Value, b: Value) -> Value:
-    if a.ndim != b.ndim:
-        raise c.refuse(f"combines tensors of {a.ndim} and {b.ndim} axes")
-    if a.frames != b.frames:
-        raise c.refuse(ACROSS_BATCH)
+    a, b = alike(c, [a, b])
+    if name == "product" and a.shape == b.shape and a.order == b.order:
+        a, b = (a, _unspread(b)) if _unspread(a) is a else (_unspread(a), b)
     layout = a if a.node.size >= b.node.size else b
     first, second = c.arranged(a, layout.order), c.arranged(b, layout.order)
     op: ops.Op
@@ -105,19 +102,67 @@ def _of_tensors(c: Call, name: str, a: Value, b: Value) -> Value:
     elif a.shape == b.shape and name in ("product", "maximum"):
         op = ops.Eltwise(ops.Combine.PRODUCT if name == "product" else ops.Combine.MAX)
     else:
-        what = f"a {name} of tensors" + (" of different shapes" if a.shape != b.shape else "")
+        what = f"{_called(name)} of tensors" + (
+            " of different shapes" if a.shape != b.shape else ""
+        )
         op = ops.HostOnly(name, what=what)
     return layout.holding(c.add(op, first, second))
 
 
-def unary(name: str) -> Callable[[Call], Operand]:
-    return lambda c: function_of(c, name, c.operand())
+def _unspread(x: Value) -> Value:
+    """The single pixel that `x` repeats, as a gate does after expand_as; or else `x` itself."""
+    is_spread = isinstance(x.node.op, ops.Resize) and x.node.input.shape[1:] == (1, 1)
+    return x.holding(x.node.input) if is_spread else x
 
 
-def function_of(c: Call, name: str, x: Operand) -> Operand:
+def _called(name: str) -> str:
+    return f'the test "{name}"' if name in TESTS else f"a {name}"
+
+
+def unary(name: str, **attributes: object) -> Callable[[Call], Operand]:
+    return lambda c: function_of(c, name, c.operand(), **attributes)
+
+
+def function_of(c: Call, name: str, x: Operand, **attributes: object) -> Operand:
+    op = ops.HostOnly(name, attributes)
     if isinstance(x, Value):
-        return c.apply(ops.HostOnly(name), x)
-    return ops.HostOnly(name).run(floats(x))
+        return c.apply(op, x)
+    result = op.run(floats(x))
+    return result.astype(x.dtype) if is_whole(x.dtype.name) else result
+
+
+def square(c: Call) -> Operand:
+    return binary(c, "product", c.operand(), c.operand())
+
+
+def reciprocal(c: Call) -> Operand:
+    return binary(c, "quotient", floats(1), c.operand())
+
+
+def logical_not(c: Call) -> Operand:
+    return binary(c, "equal", c.operand(), np.array(False))
+
+
+def where(c: Call) -> Operand:
+    """Inputs: the condition, and the values for where it holds and where it does not."""
+    operands, c.result_type = [c.operand(index) for index in range(3)], c.type_of(1)
+    c.broadcast(*(x.shape for x in operands))
+    tensors = [x for x in operands if isinstance(x, Value)]
+    if not tensors:
+        return np.where(c.constant(0), c.constant(1), c.constant(2))
+    for index, x in enumerate(operands):
+        if not isinstance(x, Value) and x.shape == ():
+            operands[index] = function_of(c, "filled", tensors[0], value=floats(x))
+    tensors = alike(c, operands)
+    nodes = (c.arranged(x, tensors[0].order) for x in tensors)
+    return tensors[0].holding(c.add(ops.HostOnly("where", what="a choice of values"), *nodes))
+
+
+def select(c: Call) -> Operand:
+    """TensorFlow's older `where`, whose condition does not broadcast from the last axis."""
+    if c.operand().shape not in ((), c.operand(1).shape):
+        raise c.refuse("chooses whole rows, which we do not compute")
+    return where(c)
 
 
 def clip(c: Call, x: Operand, low: float = 0, high: float = np.inf) -> Operand:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -16,6 +16,7 @@ from tidl_proto.errors import excerpt
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_proto.operators import NUMBER_TYPES, Quantisation
 from tidl_runtime.arrays import floats
+from tidl_runtime.pointwise import BINARY, UNARY
 from tidl_runtime.windows import Pair
 from tidl_sim.fixed import Array
 
@@ -79,8 +80,16 @@ class Dilated:
     convolve: Callable[[Array], Value | Array] | None = None
 
 
+@dataclass(frozen=True)
+class Random:
+    """Random numbers between these limits. They become a constant where the limits meet."""
+
+    low: Array
+    high: Array
+
+
 Operand = Value | Array
-Result = Operand | Dilated
+Result = Operand | Dilated | Random
 
 
 def is_whole(dtype: str) -> bool:
@@ -97,6 +106,7 @@ class Call:
     attributes: dict[str, Any]
     output_count: int = 1
     opset: int = 0
+    native: Any = None
     # Set by a translator whose result has another element type than its first tensor.
     result_type: str = ""
     read: set[str] = field(default_factory=set)
@@ -140,6 +150,8 @@ class Call:
         found = self.input(index)
         if isinstance(found, Dilated):
             raise self.refuse("follows SpaceToBatchND, but is not a plain dilated convolution")
+        if isinstance(found, Random):
+            raise self.refuse("reads random numbers", "export the model for inference")
         return found if isinstance(found, Value) or is_whole(found.dtype.name) else floats(found)
 
     def operands(self) -> list[Operand]:
@@ -147,6 +159,8 @@ class Call:
 
     def type_of(self, index: int) -> str:
         found = self.input(index)
+        if isinstance(found, Random):
+            return "float32"
         return str((found.source if isinstance(found, Dilated) else found).dtype)
 
     def value(self, index: int = 0) -> Value:
@@ -158,7 +172,7 @@ class Call:
     def constant(self, index: int) -> Array:
         found = self.operand(index)
         if isinstance(found, Value):
-            raise self.refuse(f"computes its input {index + 1}, which the device needs constant")
+            raise self.refuse(f"computes its input {index + 1}, which we need to be a constant")
         return found
 
     def optional(self, index: int) -> Array | None:
@@ -190,7 +204,35 @@ class Call:
         return values
 
     def add(self, op: ops.Op, *inputs: Node) -> Node:
+        """An op on lines is applied to their maps, so that a 1-D net stays a net of maps."""
+        if inputs and all(map(is_line, inputs)) and _ignores_layout(op):
+            result = make_node(self.source, op, *(x.input for x in inputs))
+            return make_node(self.source, ops.Reshape(result.shape[::2]), result)
         return make_node(self.source, op, *inputs)
+
+    def unbatched(self, x: Value) -> Value:
+        """With a batch of one frame taken as an ordinary axis."""
+        if x.frames > 1:
+            raise self.refuse(ACROSS_BATCH, "export the model with a batch of 1")
+        if not x.batched:
+            return x
+        whole = Value.of(self.add(ops.Reshape(x.shape), self.plain(x)), frames=0)
+        return replace(whole, dtype=x.dtype)
+
+    def as_tensor(self, constant: Array, beside: Value) -> Value:
+        """A constant with as many axes as `beside`, as a tensor that is laid out like it."""
+        values = self.frame_of(constant, beside)
+        op = ops.HostOnly("constant", {"values": values}, values.shape, "a constant tensor")
+        return beside.holding(self.add(op, beside.node))
+
+    def frame_of(self, constant: Array, beside: Value) -> Array:
+        """A constant with as many axes as `beside`, laid out as one frame of its node."""
+        constant = floats(constant)
+        if beside.batched:
+            if len(constant) > 1 and (constant != constant[0]).any():
+                raise self.refuse(ACROSS_BATCH)
+            constant = np.asarray(constant[0])
+        return np.atleast_1d(constant.transpose(np.argsort(beside.order)))
 
     def apply(self, op: ops.Op, x: Value) -> Value:
         """An op that keeps the axes where they are."""
@@ -249,6 +291,24 @@ class Call:
     def plain(self, x: Value) -> Node:
         """A node laid out as the source has it."""
         return self.arranged(x, tuple(range(len(x.order))))
+
+
+def is_line(node: Node) -> bool:
+    """Whether it is channels x length, and was a map of one row."""
+    if not isinstance(node.op, ops.Reshape) or len(node.shape) != 2:
+        return False
+    return node.input.shape == (node.channels, 1, node.shape[1])
+
+
+def _ignores_layout(op: ops.Op) -> bool:
+    match op:
+        case ops.Concat() | ops.Slice():
+            return op.axis == 0
+        case ops.HostOnly(kind="with constant"):
+            return bool(op.attributes["constant"].size == 1)
+        case ops.HostOnly():
+            return op.kind in UNARY or op.kind in BINARY
+    return isinstance(op, ops.Clip | ops.Affine | ops.Eltwise)
 
 
 def _is_like(value: Any, default: Any) -> bool:

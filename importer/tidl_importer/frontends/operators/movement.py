@@ -14,9 +14,12 @@ from tidl_importer.frontends.operators.call import (
     Operand,
     Order,
     Value,
+    is_line,
 )
+from tidl_importer.frontends.operators.tracing import as_enlargement
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
+from tidl_proto.net_checks import MAX_TENSOR_SIZE
 from tidl_runtime.arrays import floats
 from tidl_runtime.windows import pair
 from tidl_sim.fixed import Array
@@ -43,13 +46,37 @@ def reshape(c: Call, x: Operand, wanted: Sequence[int]) -> Operand:
     # With one frame, a first axis of length 1 can serve as the batch.
     frames = dims[0] if x.frames > 1 or (len(dims) > 1 and dims[0] == 1) else 0
     own = tuple(dims[1:] if frames else dims)
+    if frames and x.batched and (line := _line_or_row(c, x, own)):
+        return line
     if frames and len(own) == 3 and own[:2] == (1, 1) and x.node.size == x.node.channels:
         # A vector on its way back to being a channels-last map.
         return Value(c.add(ops.Reshape((own[2], 1, 1)), x.node), CHANNELS_LAST, frames)
     node = c.add(ops.Reshape(own or (1,)), c.plain(x))
     if frames and _is_channels_last_map(node):
         return Value(c.add(ops.Transpose((2, 0, 1)), node), CHANNELS_LAST, frames)
-    return Value(node, tuple(range(len(own))), frames)
+    result = Value(node, tuple(range(len(own))), frames)
+    return as_enlargement(c, result) or result
+
+
+def reshaped(c: Call, x: Value, wanted: Sequence[int]) -> Value:
+    result = reshape(c, x, wanted)
+    assert isinstance(result, Value)
+    return result
+
+
+def _line_or_row(c: Call, x: Value, own: ops.Shape) -> Value | None:
+    """A map of one row as a line, or the reverse, with its channels staying first in its node."""
+    node = x.node
+    if len(node.shape) == 3 and node.shape[1] == 1 and node.shape[2] > 1:
+        order = tuple(min(axis, 1) for axis in x.order if axis != 1)
+        if own == tuple(node.shape[::2][axis] for axis in order):
+            return x.holding(c.add(ops.Reshape(node.shape[::2]), node), order)
+    if is_line(node):
+        first, second = (2 * axis for axis in x.order)
+        for order in ((1, first, second), (first, 1, second)):
+            if own == tuple(node.input.shape[axis] for axis in order):
+                return x.holding(node.input, order)
+    return None
 
 
 def _is_channels_last_map(node: Node) -> bool:
@@ -85,18 +112,14 @@ def transpose(c: Call, x: Operand, axes: Sequence[int]) -> Operand:
     if not isinstance(x, Value):
         return x.transpose(axes)
     if x.batched and axes[0] != 0:
-        if x.frames > 1:
-            raise c.refuse(ACROSS_BATCH)
-        return transpose(c, Value.of(c.add(ops.Reshape(x.shape), c.plain(x)), frames=0), axes)
+        return transpose(c, c.unbatched(x), axes)
     own = axes[1:] if x.batched else axes
     return x.holding(x.node, tuple(c.axis(x, axis) for axis in own))
 
 
 def concat(c: Call, parts: Sequence[Operand], axis: int) -> Operand:
     values = [part for part in parts if isinstance(part, Value)]
-    if values and len(values) < len(parts):
-        raise c.refuse("joins a constant to a tensor, which the device cannot do")
-    parts = values or [np.atleast_1d(np.asarray(part)) for part in parts]
+    parts = [part if isinstance(part, Value) else np.atleast_1d(part) for part in parts]
     if len({part.ndim for part in parts}) != 1:
         raise c.refuse("needs inputs that all have the same number of axes")
     axis = c.position(axis, parts[0].ndim)
@@ -105,11 +128,62 @@ def concat(c: Call, parts: Sequence[Operand], axis: int) -> Operand:
     if not values:
         c.check_size([sum(math.prod(part.shape) for part in parts)])
         return np.concatenate([np.asarray(part) for part in parts], axis)
-    first = values[0]
-    if any(value.frames != first.frames for value in values):
-        raise c.refuse(ACROSS_BATCH)
-    nodes = (c.arranged(value, first.order) for value in values)
+    if axis == 0 or any(value.frames != values[0].frames for value in values):
+        parts = [c.unbatched(part) if isinstance(part, Value) else part for part in parts]
+    first = next(part for part in parts if isinstance(part, Value))
+    filled = (part for part in parts if part.shape[axis])
+    tensors = (part if isinstance(part, Value) else c.as_tensor(part, first) for part in filled)
+    nodes = (c.arranged(tensor, first.order) for tensor in tensors)
     return first.holding(c.add(ops.Concat(c.axis(first, axis)), *nodes))
+
+
+def unstack(c: Call, axis: int) -> list[Operand]:
+    x = c.operand()
+    length = x.shape[c.position(axis, x.ndim)]
+    if length != c.output_count:
+        raise c.refuse(f"cannot split {length} values into {c.output_count} parts")
+    return [drop_axes(c, part, [axis]) for part in split(c, x, axis, [1] * length)]
+
+
+def tile(c: Call, x: Operand, repeats: Sequence[int]) -> Operand:
+    c.counted("its repeats", repeats, x.ndim)
+    c.check_size([length * count for length, count in zip(x.shape, repeats, strict=True)])
+    if min(repeats, default=0) < 0 or max(repeats, default=0) > MAX_TENSOR_SIZE:
+        raise c.refuse(f"has the repeats {list(repeats)}")
+    if not isinstance(x, Value):
+        return np.tile(x, repeats)
+    if all(count == 1 for count in repeats):
+        return x
+    x = x if repeats[0] == 1 else c.unbatched(x)
+    own, size = _by_node_axis(x, np.array(repeats)).tolist(), x.node.shape
+    if size[1:] == (1, 1) and own[0] == 1:
+        return c.apply(ops.Resize(np.zeros(own[1]), np.zeros(own[2])), x)
+    shape = tuple(np.multiply(size, own).tolist())
+    return c.apply(ops.HostOnly("tile", {"repeats": own}, shape, "a repetition of values"), x)
+
+
+def with_axes(c: Call, x: Operand, ndim: int) -> Operand:
+    """With axes of length 1 in front, as broadcasting adds them."""
+    return unsqueeze(c, x, range(ndim - x.ndim))
+
+
+def expand(c: Call, x: Operand, wanted: Sequence[int]) -> Operand:
+    shape = c.broadcast(x.shape, wanted)
+    if not isinstance(x, Value):
+        return np.broadcast_to(x, shape)
+    x = with_axes(c, x, len(shape))
+    return tile(c, x, [new // old for old, new in zip(x.shape, shape, strict=True)])
+
+
+def alike(c: Call, operands: Sequence[Operand]) -> list[Value]:
+    """Tensors that agree in their number of axes and in their batch. One must be no constant."""
+    ndim = max(x.ndim for x in operands)
+    operands = [with_axes(c, x, ndim) for x in operands]
+    frames = {x.frames for x in operands if isinstance(x, Value)}
+    if len(frames) > 1 or (frames == {1} and any(x.shape[0] != 1 for x in operands)):
+        operands = [c.unbatched(x) if isinstance(x, Value) else x for x in operands]
+    first = next(x for x in operands if isinstance(x, Value))
+    return [x if isinstance(x, Value) else c.as_tensor(x, first) for x in operands]
 
 
 def take(c: Call, x: Operand, ranges: dict[int, slice]) -> Operand:
@@ -124,18 +198,18 @@ def take(c: Call, x: Operand, ranges: dict[int, slice]) -> Operand:
         elif not picked:
             raise c.refuse(f"takes no values along axis {axis}")
         elif picked != range(x.shape[axis]):
-            x = _take(c, x, c.axis(x, axis), picked)
+            x = _take(c, x, c.axis(x, axis), np.array(picked))
     return x
 
 
-def _take(c: Call, x: Value, axis: int, wanted: range) -> Value:
-    if wanted.step == 1:
-        return c.apply(ops.Slice(wanted.start, wanted.stop, axis), x)
+def _take(c: Call, x: Value, axis: int, indices: Array) -> Value:
+    if (np.diff(indices) == 1).all():
+        return c.apply(ops.Slice(int(indices[0]), int(indices[-1]) + 1, axis), x)
     if axis == 0 and len(x.order) == 3:
-        return _pick_channels(c, x, np.array(wanted))
-    shape = (*x.node.shape[:axis], len(wanted), *x.node.shape[axis + 1 :])
-    attributes = {"indices": np.array(wanted), "axis": axis}
-    return c.apply(ops.HostOnly("gather", attributes, shape, "a slice with a step"), x)
+        return _pick_channels(c, x, indices)
+    shape = (*x.node.shape[:axis], len(indices), *x.node.shape[axis + 1 :])
+    attributes = {"indices": indices, "axis": axis}
+    return c.apply(ops.HostOnly("gather", attributes, shape, "a gather, or a slice with a step"), x)
 
 
 def _pick_channels(c: Call, x: Value, sources: Array) -> Value:
@@ -161,14 +235,13 @@ def gather(c: Call, axis: int) -> Operand:
     if not listed or not -length <= min(listed) <= max(listed) < length:
         raise c.refuse(f"has no indices, or some beyond an axis of {length} values")
     indices = np.reshape(listed, c.constant(1).shape) % length
+    shape = [*x.shape[:axis], *indices.shape, *x.shape[axis:][1:]]
+    c.check_size(shape)
     if not isinstance(x, Value):
-        c.check_size([*x.shape[:axis], *indices.shape, *x.shape[axis:][1:]])
         return np.asarray(x.take(indices, axis))
-    if indices.ndim == 0:
-        return drop_axes(c, take(c, x, {axis: slice(int(indices), int(indices) + 1)}), [axis])
-    if indices.ndim != 1 or c.axis(x, axis) != 0 or len(x.order) != 3:
-        raise c.refuse("gathers along an axis other than the channels")
-    return _pick_channels(c, x, indices)
+    if indices.ravel().tolist() != list(range(length)):
+        x = _take(c, x, c.axis(x, axis), indices.ravel())
+    return reshape(c, x, shape)
 
 
 def pad(c: Call, amounts: Array, mode: Any = "constant", value: float = 0) -> Operand:
@@ -185,6 +258,15 @@ def pad(c: Call, amounts: Array, mode: Any = "constant", value: float = 0) -> Op
         raise c.refuse("pads the batch, and the device takes one frame at a time")
     if isinstance(x, Value) and mode == "constant" and not value and len(x.order) == 3:
         return _pad_with_zeros(c, x, _by_node_axis(x, amounts))
+    is_one_axis = np.count_nonzero(amounts.any(axis=1)) == 1
+    if (
+        isinstance(x, Value)
+        and mode == "constant"
+        and not value
+        and len(x.order) == 2
+        and is_one_axis
+    ):
+        return _pad_line(c, x, amounts[-2:])
     x, amounts = take(c, x, dict(enumerate(kept))), amounts.clip(0)
     options: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
     if not isinstance(x, Value):
@@ -207,6 +289,15 @@ def _pad_with_zeros(c: Call, x: Value, amounts: Array) -> Value:
     if amounts[0].any():
         x = _pick_channels(c, x, np.arange(-amounts[0, 0], x.node.channels + amounts[0, 1]))
     return c.apply(ops.Pad(pair(amounts[1:, 0]), pair(amounts[1:, 1])), x)
+
+
+def _pad_line(c: Call, x: Value, amounts: Array) -> Value:
+    """Zeros along one of two axes, which is taken as the length of a map of one row."""
+    order = (0, 1) if amounts[1].any() else (1, 0)
+    line, (before, after) = c.arranged(x, order), amounts.sum(axis=0).tolist()
+    row = c.add(ops.Reshape((line.channels, 1, line.shape[1])), line)
+    row = c.add(ops.Pad((0, before), (0, after)), row)
+    return x.holding(c.add(ops.Reshape(row.shape[::2]), row), order)
 
 
 def depth_to_space(c: Call, layout: Order, block: int, blocks_first: bool = True) -> Value:

@@ -15,8 +15,30 @@ from tidl_importer.frontends.operators.call import (
     Value,
 )
 from tidl_importer.ir import ops
+from tidl_proto.operators import OperatorModel
 from tidl_runtime.windows import Window, pair
 from tidl_sim.fixed import Array
+
+_KEEP_LAYOUT = (
+    "add", "addv2", "sub", "mul", "div", "realdiv", "cast", "identity", "pad", "quantize",
+    "dequantize",
+)  # fmt: skip
+# Keras pools a 1-D signal as a column, and convolves it as a row. The node stays a row.
+_COLUMN: Order = (2, 1, 0)
+
+
+def is_channels_last(file: OperatorModel, name: str) -> bool:
+    """A model that was converted from PyTorch or ONNX starts by moving its channels last."""
+    same_layout = {name}
+    for op in file.operators:
+        if same_layout.isdisjoint(op.inputs):
+            continue
+        if op.kind.lower() == "transpose":
+            return not np.array_equal(file.constants.get(op.inputs[-1], []), [0, 2, 3, 1])
+        if op.kind.lower() not in _KEEP_LAYOUT:
+            return op.attributes.get("data_format") != "NCHW"
+        same_layout.update(op.outputs)
+    return True
 
 
 def input_channels(c: Call, layout: Order = CHANNELS_LAST) -> int:
@@ -82,8 +104,11 @@ def deconvolve(
 def pool(
     c: Call, window: Window, same: bool, average: bool, layout: Order = CHANNELS_LAST
 ) -> Value:
-    window = window.same(layers.map_size(c, c.value(), layout)) if same else window
-    return layers.on_map(c, ops.Pool(window, average), c.value(), layout)
+    x = c.value()
+    if layout == CHANNELS_LAST and x.order == _COLUMN and x.node.shape[1] == 1:
+        window, layout = Window(window.kernel[::-1], window.stride[::-1]), _COLUMN
+    window = window.same(layers.map_size(c, x, layout)) if same else window
+    return layers.on_map(c, ops.Pool(window, average), x, layout)
 
 
 def resize(c: Call, nearest: bool) -> Value:
@@ -113,15 +138,15 @@ def _nearest(size: int, count: int, corners: bool, centres: bool) -> Array:
 
 def strided_slice(c: Call, masks_single: bool) -> Operand:
     """`masks_single`: begin_mask applies to a dropped axis too, in TFLite but not TensorFlow."""
-    if c.get("ellipsis_mask", 0) or c.get("new_axis_mask", 0):
-        raise c.refuse("uses an ellipsis or a new axis")
     x, starts = c.operand(), c.integers(1)
     stops, steps = c.integers(2, len(starts)), c.integers(3, len(starts))
     masks = [c.get(mask, 0) for mask in ("begin_mask", "end_mask", "shrink_axis_mask")]
     stop_is_offset = c.get("offset", False)
     ranges, dropped = {}, []
-    for axis, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
-        open_start, open_end, single = (mask >> axis & 1 for mask in masks)
+    x, axes = _sliced_axes(c, x, len(starts))
+    for entry, axis in axes.items():
+        start, stop, step = starts[entry], stops[entry], steps[entry]
+        open_start, open_end, single = (mask >> entry & 1 for mask in masks)
         length = x.shape[c.position(axis, x.ndim)]
         if open_start and (masks_single or not single):
             start = 0 if step > 0 else -1
@@ -135,6 +160,23 @@ def strided_slice(c: Call, masks_single: bool) -> Operand:
                 raise c.refuse("has an offset that leaves its input, where TFLite is undefined")
         ranges[axis] = slice(start, None if open_end else stop, step)
     return movement.drop_axes(c, movement.take(c, x, ranges), dropped)
+
+
+def _sliced_axes(c: Call, x: Operand, entries: int) -> tuple[Operand, dict[int, int]]:
+    """`x` with the slice's new axes, and the axis for each entry that is a range or an index."""
+    ellipsis, new = (
+        [entry for entry in range(entries) if c.get(mask, 0) >> entry & 1]
+        for mask in ("ellipsis_mask", "new_axis_mask")
+    )
+    c.ignore("ellipsis_mask", "new_axis_mask")  # with no entries, they mean nothing
+    new = [entry for entry in new if entry not in ellipsis]
+    skipped = x.ndim + len(new) - entries
+    if len(ellipsis) > 1 or skipped < -len(ellipsis):
+        raise c.refuse(f"has {entries} ranges and {len(ellipsis)} ellipses for {x.ndim} axes")
+    last_unmoved = min(ellipsis, default=entries)
+    axes = {entry: entry if entry <= last_unmoved else entry + skipped for entry in range(entries)}
+    x = movement.unsqueeze(c, x, [axes[entry] for entry in new])
+    return x, {entry: axis for entry, axis in axes.items() if entry not in ellipsis + new}
 
 
 def slice_(c: Call) -> Operand:
@@ -162,7 +204,9 @@ def gather(c: Call, axis: int) -> Operand:
 
 
 def reduce(kind: str) -> Callable[[Call], Operand]:
-    return lambda c: layers.reduction(c, kind, c.integers(1), c.get("keep_dims", False))
+    return lambda c: layers.reduction(
+        c, c.operand(), kind, c.integers(1), c.get("keep_dims", False)
+    )
 
 
 def split_evenly(c: Call) -> list[Operand]:
@@ -171,3 +215,35 @@ def split_evenly(c: Call) -> list[Operand]:
 
 def split_by_sizes(c: Call) -> list[Operand]:
     return movement.split(c, c.operand(), c.integer(2), c.integers(1))
+
+
+def tile(c: Call) -> Operand:
+    return movement.tile(c, c.operand(), c.integers(1))
+
+
+def broadcast_to(c: Call) -> Operand:
+    return movement.expand(c, c.operand(), c.integers(1))
+
+
+def fill(c: Call) -> Operand:
+    c.ignore("index_type")
+    return movement.expand(c, c.operand(1), c.integers(0))
+
+
+def unpack(c: Call) -> list[Operand]:
+    c.ignore("num")  # it counts the outputs
+    return movement.unstack(c, c.get("axis", 0))
+
+
+def batch_matmul(c: Call) -> Operand:
+    return layers.matrix_product(c, c.get("adj_x", False), c.get("adj_y", False))
+
+
+def log_softmax(c: Call) -> Value:
+    return layers.softmax(c, c.value(), -1, logarithm=True)
+
+
+def local_response_norm(c: Call, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    """Its alpha weighs the window's sum, where Caffe's and ONNX's weigh the mean."""
+    size = 2 * radius + 1
+    return layers.local_response_norm(c, CHANNELS_LAST, size, alpha=alpha * size, beta=beta, k=bias)

@@ -4,6 +4,8 @@ Each is translated as the arithmetic that it is. Where the second undoes the fir
 only a saturation.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -55,16 +57,35 @@ def dequantise(c: Call) -> Operand:
     return binary(c, "product", binary(c, "difference", x, zero), scale)
 
 
+def passing_on(translate: Callable[[Call], Operand]) -> Callable[[Call], Operand]:
+    """For an operator that only picks among integers, which stand for the same picks of reals."""
+
+    def on_both(c: Call) -> Operand:
+        x, result = c.input(), translate(c)
+        if not isinstance(x, Value) or not x.stands_for or not isinstance(result, Value):
+            return result
+        real, stored = x.stands_for
+        picked = translate(replace(c, inputs=[real, *c.inputs[1:]]))
+        assert isinstance(picked, Value)
+        return replace(result, stands_for=(picked, stored))
+
+    return on_both
+
+
 def _scale_and_zero(c: Call) -> tuple[Array, Array]:
     """Both as floats that broadcast against the input."""
     shape, axis = c.operand().shape, c.get("axis", 1)
-    c.choice("block_size", 0)
+    block = c.get("block_size", 0)
 
     def along_axis(values: Array) -> Array:
         if values.size == 1:
             return floats(values).reshape(())
         position = c.position(axis, len(shape))
-        if values.shape != (shape[position],) or not values.size:
+        if block > 0:
+            blocks = (*shape[:position], math.ceil(shape[position] / block), *shape[position + 1 :])
+            if values.shape == blocks:
+                return floats(values.take(np.arange(shape[position]) // block, position))
+        if block or values.shape != (shape[position],) or not values.size:
             found = describe(values.shape)
             raise c.refuse(f"has {found} scales or zero points for an axis of {shape[position]}")
         return floats(values).reshape(-1, *[1] * (len(shape) - position - 1))

@@ -5,7 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from tidl_importer.frontends.operators import layers
-from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Value, is_whole
+from tidl_importer.frontends.operators.call import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Call,
+    Value,
+    is_whole,
+)
 from tidl_importer.ir import ops
 from tidl_sim.fixed import Array
 
@@ -25,7 +31,15 @@ def resize(c: Call) -> Value:
     # These, and the region in input 2, apply only to the cubic and cropping modes.
     c.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
     c.read_inputs.add(1)
-    size, scales = layers.map_size(c, x, CHANNELS_FIRST), _scales(c, x, legacy)
+    given = _scales(c, x, legacy)
+    is_last = (
+        x.ndim == 4
+        and given[3] == 1
+        and (given[1] != 1 or (x.order == CHANNELS_LAST and given[2] != 1))
+    )
+    layout = CHANNELS_LAST if is_last else CHANNELS_FIRST
+    size = layers.map_size(c, x, layout)
+    scales = given[[0, 3, 1, 2]] if is_last else given
     mode = c.choice("mode", "nearest", ["linear", "bilinear", "cubic"])
     grid = c.choice(
         "coordinate_transformation_mode", "asymmetric" if legacy else "half_pixel", _GRIDS
@@ -33,16 +47,16 @@ def resize(c: Call) -> Value:
     rounding = c.choice("nearest_mode", "floor" if legacy else "round_prefer_floor", _ROUNDINGS)
     stretches = c.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if mode == "cubic" or not stretches or (c.get("antialias", 0) and scales.min() < 1):
-        raise c.refuse("is cubic, antialiased or aspect-keeping resizing, which the device lacks")
+        raise c.refuse("is cubic, antialiased or aspect-keeping resizing, which we do not compute")
     if (scales[:2] != 1).any():
         raise c.refuse("resizes across the batch or the channels")
     if mode != "nearest" and is_whole(x.dtype):
         raise c.refuse(f"interpolates {x.dtype} values, and we compute that only on floats")
-    c.check_size([x.shape[1], *(int(length) for length in size * scales[2:])])
+    c.check_size([x.shape[3 if is_last else 1], *(int(length) for length in size * scales[2:])])
     positions = [_positions(c, grid, n, scale) for n, scale in zip(size, scales[2:], strict=True)]
     if mode == "nearest":
         positions = [_ROUNDINGS[rounding](np.round(axis, 6)) for axis in positions]
-    return layers.on_map(c, ops.Resize(*positions), x, CHANNELS_FIRST)
+    return layers.on_map(c, ops.Resize(*positions), x, layout)
 
 
 def _scales(c: Call, x: Value, legacy: bool) -> Array:
