@@ -10,6 +10,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Source
 from tidl_importer.passes.tracing import rearranges
 
+# A cut can break a limit that the whole model kept. Each attempt moves it further back.
 _ATTEMPTS = 6
 
 

@@ -11,7 +11,7 @@ from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.nets import NetDraft, NetGraph, draft_net, net_graph
 from tidl_importer.compiler.placement import MAX_NETS, Part, ends_in_a_curve, macs, place
 from tidl_importer.compiler.refusal import UnsupportedModelError
-from tidl_importer.device.limits import NET_LIMITS, Violation, violations
+from tidl_importer.device.limits import Violation, layer_violations, violations
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
@@ -23,6 +23,7 @@ from tidl_proto.net import MAX_RECORDS
 from tidl_runtime.arrays import floats
 from tidl_sim.fixed import Array
 
+# With less of the arithmetic than this, the device is not worth the handovers.
 _LEAST_SHARE = 0.5
 # An approximation that leaves less than this is worse than the device's rounding, so the host
 # does that layer. Above the second, only float32's own rounding is left.
@@ -195,8 +196,7 @@ def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
     label_of = {node: label for label, node in labels.items()}
     labelled = whole.map(lambda old, node: replace(node, sources=(label_of[old],)))
     legal, _ = legalise(labelled, replace(job.options, unlimited=True))
-    of_nets = {rule for rule, _ in NET_LIMITS}
-    refused = {labels[found.source] for found in violations(legal) if found.rule not in of_nets}
+    refused = {labels[found.source] for found in layer_violations(legal)}
     records = dict.fromkeys(whole.nodes, 0)
     for node in legal.nodes:
         records[labels[node.sources[0]]] += 2 if isinstance(node.op, ops.Curve) else 1

@@ -21,12 +21,13 @@ ON_HOST = "end the net before it and compute it on the host"
 
 @dataclass(frozen=True)
 class Limit:
-    """`found` describes a node of `kind` that breaks the limit, and is falsy for the rest."""
+    """A node whose op is of `kind` must pass `holds`. `found` describes one that does not."""
 
     kind: Any
     rule: str
     source: str
-    found: Callable[[Node, Any], object]
+    holds: Callable[[Node, Any], bool]
+    found: Callable[[Node, Any], str]
     hint: str
 
 
@@ -44,7 +45,7 @@ class Violation(NamedTuple):
         return self.source.place._asdict() | {"layer": self.source.layer} | words
 
 
-def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> str:
+def _window(_: Node, op: ops.Conv | ops.Deconv | ops.Pool) -> str:
     w = op.window
     if w.kernel == (1, 1) and max(w.stride) > 1:  # all that a rewrite left of the layer
         return f"has stride {describe(w.stride)}"
@@ -54,13 +55,13 @@ def _window(op: ops.Conv | ops.Deconv | ops.Pool) -> str:
     )
 
 
-def _pool_fits(op: ops.Pool) -> bool:
+def _pool_fits(_: Node, op: ops.Pool) -> bool:
     w = op.window
     small = max(w.kernel) <= sizes.MAX_SPAN and max(w.before) <= sizes.MAX_PAD
     return small and min(w.before) >= 0 and max(w.stride) <= sizes.MAX_POOL_STRIDE
 
 
-def _dense_fits(op: ops.Dense) -> bool:
+def _dense_fits(_: Node, op: ops.Dense) -> bool:
     return op.inputs <= sizes.MAX_DENSE_INPUTS_TVM and op.inputs % sizes.DENSE_ALIGNMENT == 0
 
 
@@ -69,18 +70,40 @@ def _has_ramps(node: Node, op: ops.Curve) -> bool:
     return op.ramps > 0 and aligned
 
 
-def _misses_channels(node: Node, op: ops.Concat | ops.Slice | ops.Affine) -> object:
-    axis = 0 if isinstance(op, ops.Affine) else op.axis
+def _axis(op: ops.Op) -> int:
+    return op.axis if isinstance(op, ops.Concat | ops.Slice | ops.ArgMax) else 0
+
+
+def _along(node: Node, op: ops.Op) -> str:
+    return f"works along axis {_axis(op) + 1} of {describe(node.input.shape)}"
+
+
+def _is_along_channels(node: Node, op: ops.Op) -> bool:
     ranks = (1, 3) if isinstance(op, ops.Concat) else (3,)
-    fits = axis == 0 and len(node.shape) in ranks
-    return not fits and f"works along axis {axis + 1} of {describe(node.input.shape)}"
+    return _axis(op) == 0 and len(node.shape) in ranks
 
 
-def _lacks_record(node: Node, op: ops.Op) -> object:
-    if isinstance(op, ops.Unread):
-        return op.what and not op.fault and f"is {op.what}, which the device lacks"
-    what = op.what or op.kind if isinstance(op, ops.HostOnly) else f"a {type(op).__name__}"
-    return type(op) not in (*RECORDS, ops.Curve) and f"is {what}, which the device lacks"
+def _argmax_fits(node: Node, op: ops.ArgMax) -> bool:
+    return _is_along_channels(node, op) and node.input.channels <= sizes.MAX_ARGMAX_CHANNELS
+
+
+def _follows_no_head(node: Node, op: ops.Op) -> bool:
+    if isinstance(op, ops.HostOnly | ops.Unread):
+        return True
+    return not any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
+
+
+def _has_record(_: Node, op: ops.Op) -> bool:
+    if isinstance(op, ops.Unread):  # a fault is reported by itself, and what follows it not at all
+        return bool(op.fault) or not op.what
+    return type(op) in (*RECORDS, ops.Curve)
+
+
+def _lacking(_: Node, op: ops.Op) -> str:
+    what = op.what if isinstance(op, ops.HostOnly | ops.Unread) else f"a {type(op).__name__}"
+    if isinstance(op, ops.HostOnly):
+        what = what or op.kind
+    return f"is {what}, which the device lacks"
 
 
 # Reported only for a node that breaks none of the limits below, which say more.
@@ -88,7 +111,8 @@ HAS_RECORD = Limit(
     ops.Op,
     "every layer is one that the device has, or can be rewritten exactly as such",
     MANUAL,
-    _lacks_record,
+    _has_record,
+    _lacking,
     f"{ON_HOST}, or train the model without it",
 )
 LAYER_LIMITS = (
@@ -98,34 +122,32 @@ LAYER_LIMITS = (
         f"a convolution has stride 1 or 2, dilation 1, 2 or 4, a window up to {sizes.MAX_SPAN}"
         f" wide and padding up to {sizes.MAX_PAD}; windows up to {MAX_SPLIT_SPAN} are split",
         f"{MANUAL}, {TVM}",
-        lambda _, op: not window_fits(op) and _window(op),
+        lambda _, op: window_fits(op),
+        _window,
         "train the model with a smaller kernel or dilation",
     ),
     Limit(
         ops.Conv,
         f"one group of a convolution has at most {sizes.MAX_CHANNELS:,} channels; more are split",
         f"{NETS} (the manual says 1,024)",
-        lambda _, op: (
-            max(op.inputs, op.outputs) > sizes.MAX_CHANNELS
-            and f"has {op.inputs} inputs and {op.outputs} outputs"
-        ),
+        lambda _, op: max(op.inputs, op.outputs) <= sizes.MAX_CHANNELS,
+        lambda _, op: f"has {op.inputs} inputs and {op.outputs} outputs",
         "train the model with fewer channels",
     ),
     Limit(
         ops.Deconv | ops.Resize,
         "upsampling is by 2, 4, 8 or another power of two, the same along both axes",
         f"{MANUAL}, {NETS}",
-        lambda node, op: (
-            not (isinstance(op, ops.Deconv) and deconvolution_fits(op))
-            and f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}"
-        ),
+        lambda _, op: isinstance(op, ops.Deconv) and deconvolution_fits(op),
+        lambda node, _: f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}",
         f"choose an input size for which the factor is a power of two, or {ON_HOST}",
     ),
     Limit(
         ops.Pool,
         f"a pooling stride is a product of twos and threes, and its padding 0 to {sizes.MAX_PAD}",
         f"{MANUAL}, {TVM}",
-        lambda _, op: not _pool_fits(op) and _window(op),
+        _pool_fits,
+        _window,
         "train the model with strides of 1, 2 or 4",
     ),
     Limit(
@@ -134,38 +156,40 @@ LAYER_LIMITS = (
         f" {sizes.MAX_DENSE_INPUTS_TVM:,}; over {sizes.MAX_DENSE_NODES:,} are split if they can"
         " be",
         f"{MANUAL}, {TVM}",
-        lambda _, op: not _dense_fits(op) and f"has {op.inputs:,} inputs",
+        _dense_fits,
+        lambda _, op: f"has {op.inputs:,} inputs",
         f"pool before it, or {ON_HOST}",
     ),
     Limit(
         ops.Curve,
         "an activation that the device lacks is followed by ramps, on a map or a flat vector",
         NETS,
-        lambda node, op: not _has_ramps(node, op) and f"is {op.name} of {describe(node.shape)}",
+        _has_ramps,
+        lambda node, op: f"is {op.name} of {describe(node.shape)}",
         ON_HOST,
     ),
     Limit(
         ops.Softmax,
         "a softmax takes one flat vector",
         MANUAL,
-        lambda node, _: len(node.shape) > 1 and f"works along one axis of {describe(node.shape)}",
+        lambda node, _: len(node.shape) <= 1,
+        lambda node, _: f"works along one axis of {describe(node.shape)}",
         ON_HOST,
     ),
     Limit(
         ops.ArgMax,
         f"ArgMax works across at most {sizes.MAX_ARGMAX_CHANNELS} channels",
         MANUAL,
-        lambda node, op: (
-            (op.axis or len(node.shape) != 3 or node.input.channels > sizes.MAX_ARGMAX_CHANNELS)
-            and f"works along axis {op.axis + 1} of {describe(node.input.shape)}"
-        ),
+        _argmax_fits,
+        _along,
         ON_HOST,
     ),
     Limit(
         ops.Concat | ops.Slice | ops.Affine,
         "Concat, Slice, scales and shifts work along the channels of a map or a flat vector",
         MANUAL,
-        _misses_channels,
+        _is_along_channels,
+        _along,
         ON_HOST,
     ),
     Limit(
@@ -173,10 +197,8 @@ LAYER_LIMITS = (
         "values are rearranged only by flattening, shuffling channels, depth-to-space,"
         " space-to-depth and SSD's heads",
         MANUAL,
-        lambda node, op: (
-            not (isinstance(op, ops.Reshape) and len(node.shape) == 1)
-            and f"rearranges {describe(node.input.shape)} as {describe(node.shape)}"
-        ),
+        lambda node, op: isinstance(op, ops.Reshape) and len(node.shape) == 1,
+        lambda node, _: f"rearranges {describe(node.input.shape)} as {describe(node.shape)}",
         ON_HOST,
     ),
     Limit(
@@ -184,21 +206,16 @@ LAYER_LIMITS = (
         "DetectionOutput takes SSD's own heads (Permute, Flatten, Concat, Softmax), and priors"
         " that are not clipped",
         f"{MANUAL}, {NETS}",
-        lambda _, op: (
-            ("has clipped priors" if op.decoder.clip_priors else "")
-            or (not op.planar and "has inputs of another form")
-        ),
+        lambda _, op: op.planar and not op.decoder.clip_priors,
+        lambda _, op: "has clipped priors" if op.decoder.clip_priors else "has inputs of another form",
         ON_HOST,
     ),
     Limit(
         ops.Op,
         "SoftMax, ArgMax and DetectionOutput are last: no file shows what Q they pass on",
         NETS,
-        lambda node, op: (
-            not isinstance(op, ops.HostOnly | ops.Unread)
-            and any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
-            and "follows a softmax, an ArgMax or a DetectionOutput"
-        ),
+        _follows_no_head,
+        lambda *_: "follows a softmax, an ArgMax or a DetectionOutput",
         ON_HOST,
     ),
 )
@@ -211,7 +228,7 @@ READABLE = "every parameter of a layer is honoured or refused, never ignored"
 
 def violations(graph: Graph) -> list[Violation]:
     """Every limit that a legalised graph breaks, each once for a layer."""
-    found = [*_of_layers(graph), *_of_net(graph)]
+    found = [*layer_violations(graph), *_of_net(graph)]
     return list({(violation.source, violation.rule): violation for violation in found}.values())
 
 
@@ -226,16 +243,15 @@ def record_count(graph: Graph) -> int:
     return tensor_count(graph) - later_slices + len(graph.outputs)
 
 
-def _of_layers(graph: Graph) -> Iterator[Violation]:
+def layer_violations(graph: Graph) -> Iterator[Violation]:
+    """Those that would remain however many records a net could hold."""
     for node in graph.nodes:
+        source, op = node.sources[0], node.op
         if fault := node.fault:
-            yield Violation(node.sources[0], fault.cause, READABLE, fault.hint or ON_HOST)
-        broken = [
-            Violation(node.sources[0], str(found), limit.rule, limit.hint)
-            for limit in LAYER_LIMITS
-            if isinstance(node.op, limit.kind) and (found := limit.found(node, node.op))
-        ]
-        yield from [found for found in broken if found.rule != HAS_RECORD.rule] or broken
+            yield Violation(source, fault.cause, READABLE, fault.hint or ON_HOST)
+        broken = [x for x in LAYER_LIMITS if isinstance(op, x.kind) and not x.holds(node, op)]
+        for limit in [x for x in broken if x is not HAS_RECORD] or broken:
+            yield Violation(source, limit.found(node, op), limit.rule, limit.hint)
 
 
 def _of_net(graph: Graph) -> Iterator[Violation]:

@@ -33,7 +33,7 @@ _FAR_SCALE = 5
 
 
 @dataclass(frozen=True)
-class Feed:
+class Feeding:
     """Changes to a contract; the defaults change nothing."""
 
     swapped: bool = False
@@ -72,16 +72,16 @@ class Trial:
         if self.has_few_scenes and probe.scores and probe.trained:
             count = min(frames, _ENOUGH_SCENES) // self.scenes
             self.pixels = np.concatenate(list(islice(views(self.pixels), count)))
-        self._responses: dict[Feed, Response] = {}
+        self._responses: dict[Feeding, Response] = {}
 
-    def response(self, feed: Feed) -> Response:
+    def response(self, feed: Feeding) -> Response:
         if feed not in self._responses:
             parts = in_batches(range(len(self.pixels)), _FRAMES_AT_ONCE)
             batches = (feed.values(self.contract, self.pixels[list(part)]) for part in parts)
             self._responses[feed] = self.probe.respond(batches, self.scenes)
         return self._responses[feed]
 
-    def prefers(self, feed: Feed, to: Feed, leaning: bool = False) -> Evidence | None:
+    def prefers(self, feed: Feeding, to: Feeding, leaning: bool = False) -> Evidence | None:
         return self.probe.prefers(self.response(feed), self.response(to), self.labels, leaning)
 
 
@@ -104,29 +104,29 @@ def question_defaults(config: ImportConfig, model: Model, store: FrameStore) -> 
     if found := _best_feed(trial, feeds, may_swap):
         raise _objection(config, contract, *found, pictures, "clearly")
     # Few scenes prove little, and the order is easy to state. A preset has stated it already.
-    swapped = Feed(swapped=True)
+    swapped = Feeding(swapped=True)
     asks = may_swap and trial.has_few_scenes and config.preset is None
-    if asks and (evidence := trial.prefers(swapped, Feed(), leaning=True)):
+    if asks and (evidence := trial.prefers(swapped, Feeding(), leaning=True)):
         raise _objection(config, contract, swapped, evidence, pictures, "somewhat")
 
 
-def _best_feed(trial: Trial, feeds: list[Feed], may_swap: bool) -> tuple[Feed, Evidence] | None:
-    tried = [*feeds, Feed(swapped=True)] if may_swap else feeds
-    found = [(feed, evidence) for feed in tried if (evidence := trial.prefers(feed, Feed()))]
+def _best_feed(trial: Trial, feeds: list[Feeding], may_swap: bool) -> tuple[Feeding, Evidence] | None:
+    tried = [*feeds, Feeding(swapped=True)] if may_swap else feeds
+    found = [(feed, evidence) for feed in tried if (evidence := trial.prefers(feed, Feeding()))]
     if not found:
         return None
     feed, evidence = max(found, key=lambda pair: pair[1].gain)
     # A wrong mean or scale can hide a wrong order.
     both = replace(feed, swapped=True)
     if may_swap and not feed.swapped and trial.prefers(both, feed):
-        better = trial.prefers(both, Feed())
+        better = trial.prefers(both, Feeding())
         return (both, better) if better else (feed, evidence)
     return feed, evidence
 
 
 def _question_stated_scale(config: ImportConfig, trial: Trial, raw: bool) -> None:
-    contract, present = trial.contract, trial.response(Feed())
-    usual = [Feed(divisor=1), *_normalisations(replace(contract, scale_is_default=True), raw)]
+    contract, present = trial.contract, trial.response(Feeding())
+    usual = [Feeding(divisor=1), *_normalisations(replace(contract, scale_is_default=True), raw)]
     scale = float(np.abs(contract.scale).mean())
     far = [f for f in usual if f.divisor and not 1 / _FAR_SCALE < scale * f.divisor < _FAR_SCALE]
     found = [(f, why) for f in far if (why := trial.probe.mends(trial.response(f), present))]
@@ -143,7 +143,7 @@ def _question_stated_scale(config: ImportConfig, trial: Trial, raw: bool) -> Non
     )
 
 
-def _normalisations(contract: Contract, raw: bool) -> list[Feed]:
+def _normalisations(contract: Contract, raw: bool) -> list[Feeding]:
     """The usual means and scales, in place of those that nothing gave."""
     # The application has already centred signed raw frames.
     open_mean = contract.mean_is_default and not (raw and contract.signed)
@@ -151,13 +151,13 @@ def _normalisations(contract: Contract, raw: bool) -> list[Feed]:
     imagenet = _IMAGENET_MEAN[contract.order] if contract.shape[0] == 3 else middle
     if contract.scale_is_default and open_mean:
         means = ((), middle, imagenet)
-        scaled = [Feed(mean=mean, divisor=d) for mean, d in zip(means, _DIVISORS, strict=True)]
-        return [Feed(mean=imagenet), *scaled]
+        scaled = [Feeding(mean=mean, divisor=d) for mean, d in zip(means, _DIVISORS, strict=True)]
+        return [Feeding(mean=imagenet), *scaled]
     if contract.scale_is_default:
-        return [Feed(divisor=divisor) for divisor in _DIVISORS]
+        return [Feeding(divisor=divisor) for divisor in _DIVISORS]
     if open_mean:
         # Models that divide by 127.5 or more are centred on the middle grey, if at all.
-        return [Feed(mean=middle if contract.scale.max() < 1 / 100 else imagenet)]
+        return [Feeding(mean=middle if contract.scale.max() < 1 / 100 else imagenet)]
     return []
 
 
@@ -174,7 +174,7 @@ def _labels(config: ImportConfig, store: FrameStore, probe: Probe) -> Array:
 def _objection(
     config: ImportConfig,
     contract: Contract,
-    feed: Feed,
+    feed: Feeding,
     evidence: Evidence,
     pictures: bool,
     how: str,
