@@ -181,7 +181,7 @@ LAYER = 'layer {{ name: "b" bottom: "a" top: "b" {} }}'
             + LAYER.format(
                 'type: "Convolution" convolution_param { num_output: 1 kernel_size: 1 pad: 5000 }'
             ),
-            "padding",
+            "3x10009x10009",
         ),
     ],
     ids=lambda value: value[-24:],

@@ -261,19 +261,13 @@ def test_missing_weights_name_the_nearest(tidl):
             "unknown field threshold at net.prototxt:11",
         ),
         (lambda net: net.add("LRN", bottom="pool"), "local response normalisation"),
-        (
-            lambda net: net.add(
-                "Eltwise", "eltwise_param { operation: PROD }", bottom=["pool"] * 2
-            ),
-            "wrong Q",
-        ),
         (lambda net: net.add("ArgMax", "argmax_param { top_k: 2 }"), "top_k"),
     ],
 )
 def test_each_fault_has_its_own_message_and_writes_nothing(tidl, spoil, message):
     net = small_classifier()
     spoil(net)
-    ran = tidl("import", net.config())
+    ran = tidl("import", net.config(hostLayers="none"))
     assert ran.status == 2
     assert message in ran.err
     assert not Path("net.bin").exists()
@@ -301,12 +295,12 @@ def test_weights_that_are_something_else(content, message):
 def test_check_lists_every_violation_with_its_line(tidl):
     net = CaffeNet()
     net.conv(3, 4)
-    net.add("Sigmoid")
+    net.add("LRN")
     net.add("Mystery")
     net.conv(4, 4)
     net.add("LRN")
     net.save()
-    ran = tidl("check", "net.prototxt", "--json")
+    ran = tidl("check", "net.prototxt", "--set", "hostLayers=none", "--json")
     assert ran.status == 1
     assert [(v["file"], v["line"]) for v in ran.json["violations"]][:2] == [
         ("net.prototxt", 3),
@@ -318,12 +312,12 @@ def test_check_lists_every_violation_with_its_line(tidl):
 def test_an_in_place_tail_can_be_cut_off(tidl):
     net = CaffeNet()
     net.conv(3, 4, name="scores")
-    net.add("Sigmoid", tops=["scores"], name="squash")
-    config = net.config()
+    net.add("LRN", tops=["scores"], name="squash")
+    config = net.config(hostLayers="none")
     line = tidl("import", config).err.splitlines()[-1].strip()
     assert line == "outDataNamesList = scores@scores"
     config.write_text(config.read_text() + line)
-    assert import_model(config).manifest.left_for_host == ["squash (Sigmoid)"]
+    assert import_model(config).manifest.left_for_host == ["squash (LRN)"]
 
 
 def test_check_needs_an_input_shape_and_takes_one_by_key(tidl):

@@ -20,6 +20,11 @@ from tidl_importer.passes.schedule import legalise
 random = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order():
+    random.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def assert_computes(path, frame, truth):
     graph = load_model(path).graph
     assert check_model(path).ok

@@ -8,7 +8,9 @@ from tidl_importer.device.records import RECORDS
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.ir.routing import routed_from
+from tidl_proto.net import LayerType
 from tidl_runtime.windows import Window
+from tidl_sim.kernels.table import KERNELS
 
 MAP = (4, 6, 8)
 
@@ -44,6 +46,10 @@ def node_of(op, shapes, signed=True):
 def test_every_device_op_is_covered_here_or_is_an_end():
     ends = {ops.Input, ops.Softmax, ops.ArgMax, ops.Detection}
     assert {type(op) for op, _ in INNER} == set(RECORDS) - ends
+
+
+def test_the_simulator_has_a_kernel_for_every_record_that_is_written():
+    assert {kind for kind, _ in RECORDS.values()} - set(KERNELS) == {LayerType.Data}
 
 
 @pytest.mark.parametrize(("op", "shapes"), INNER)

@@ -15,6 +15,7 @@ from tidl_importer.progress import Progress
 from tidl_importer.samples.contract import Contract
 from tidl_importer.samples.listing import Entry
 from tidl_importer.samples.store import FrameStore
+from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import digest
 
@@ -79,6 +80,9 @@ def job_for(settings: Settings, entries: list[Entry] | None) -> Job:
     for node in graph.nodes:
         if node.fault and not isinstance(node.fault, RefusalError):
             raise node.fault
+    if not graph.inputs:
+        hint = "check the file, and outDataNamesList"
+        raise graph.nodes[0].fault or InputError(settings.model, "reads no input", hint)
     warnings = [*config.notes, *model.warnings]
     if entries is None:
         contracts = [Contract(node.name, as_map(node.shape)) for node in graph.inputs]

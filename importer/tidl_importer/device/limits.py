@@ -207,7 +207,9 @@ LAYER_LIMITS = (
         " that are not clipped",
         f"{MANUAL}, {NETS}",
         lambda _, op: op.planar and not op.decoder.clip_priors,
-        lambda _, op: "has clipped priors" if op.decoder.clip_priors else "has inputs of another form",
+        lambda _, op: (
+            "has clipped priors" if op.decoder.clip_priors else "has inputs of another form"
+        ),
         ON_HOST,
     ),
     Limit(

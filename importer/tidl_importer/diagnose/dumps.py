@@ -13,6 +13,7 @@ from tidl_proto.net import Record
 from tidl_proto.traces import Dump, find_dumps
 from tidl_sim.fixed import Array
 
+# A gain closer to 1 than this could be rounding alone.
 _PROPORTIONAL = 0.995
 _FREEZE = (
     "set quantHistoryParam1, quantHistoryParam2 and quantMargin to 0, as the generated config does"

@@ -18,7 +18,9 @@ from tidl_proto.net import Descriptor, LayerType
 from tidl_sim.ranges import GivenRanges
 
 _AGAIN = "run `tidl import` again with this config"
+# Rounding and a few frames move a measured scale by less than this factor.
 _SCALE_TOLERANCE = 1.25
+# Well-chosen ranges clip under the first share of the values, and use over the second of the bytes.
 _SATURATED, _UNUSED = 0.005, 0.15
 
 

@@ -5,7 +5,7 @@ from tidl_proto.net import LayerType
 from tidl_sim.kernels import heads, merging, moving, pooling, weighted
 from tidl_sim.kernels.base import Kernel, StoredLayer
 
-_KERNELS: dict[LayerType, type[Kernel]] = {
+KERNELS: dict[LayerType, type[Kernel]] = {
     LayerType.Convolution: weighted.ConvolutionKernel,
     LayerType.Deconv2D: weighted.ConvolutionKernel,
     LayerType.InnerProduct: weighted.InnerProductKernel,
@@ -26,4 +26,4 @@ def kernel_for(layer: StoredLayer) -> Kernel:
     p = layer.record.parameters
     if isinstance(p, rp.PoolParameters) and p.pool_type == rp.PoolType.AVERAGE:
         return pooling.AveragePoolingKernel(layer)
-    return _KERNELS[layer.record.type](layer)
+    return KERNELS[layer.record.type](layer)

@@ -110,7 +110,9 @@ def question_defaults(config: ImportConfig, model: Model, store: FrameStore) -> 
         raise _objection(config, contract, swapped, evidence, pictures, "somewhat")
 
 
-def _best_feed(trial: Trial, feeds: list[Feeding], may_swap: bool) -> tuple[Feeding, Evidence] | None:
+def _best_feed(
+    trial: Trial, feeds: list[Feeding], may_swap: bool
+) -> tuple[Feeding, Evidence] | None:
     tried = [*feeds, Feeding(swapped=True)] if may_swap else feeds
     found = [(feed, evidence) for feed in tried if (evidence := trial.prefers(feed, Feeding()))]
     if not found:
