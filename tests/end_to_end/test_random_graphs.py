@@ -1,6 +1,7 @@
 """Random small graphs of every supported layer, imported and held to independent runtimes."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,14 +9,13 @@ import pytest
 from support.caffe_net import CaffeNet
 from support.common import assert_close, pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
-from tidl_importer import import_model
+from tidl_importer import import_model, run_model
 
 SEEDS = range(int(os.environ.get("TIDL_RANDOM_GRAPHS", 60)))
 
 
 def random_caffe_layer(net, random):
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
+    pick = partial(choose, random)
 
     x, (channels, *size) = net.top, net.graph().outputs[0].node.shape if net.weights else net.shape
     small, outputs = min(size), pick(1, 2, 3, 5, 8)
@@ -118,8 +118,7 @@ def test_random_caffe_net_matches_opencv(seed):
 
 
 def random_onnx_layer(net, random):
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
+    pick = partial(choose, random)
 
     x, (channels, *size) = net.top, net.graph().outputs[0].node.shape
     kind = pick(
@@ -206,6 +205,127 @@ def test_random_onnx_net_matches_onnx_runtime(seed):
     for _ in range(random.integers(1, 5)):
         random_onnx_layer(net, random)
     check_import(net, net.runtime, seed)
+
+
+def choose(random, *choices):
+    return choices[random.integers(len(choices))]
+
+
+def add_activation(net, random, channels, size):
+    x = net.top
+    kind = choose(
+        random, "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Elu", "SiLU", "Mish", "GELU"
+    )
+    if kind == "SiLU":
+        net.add("Mul", x, net.add("Sigmoid"))
+    elif kind == "Mish":
+        net.add("Mul", x, net.add("Tanh", net.add("Softplus")))
+    elif kind == "GELU":
+        gate = net.add("Add", net.add("Erf", net.add("Div", x, 2**0.5)), 1.0)
+        net.add("Mul", net.add("Mul", x, gate), 0.5)
+    else:
+        net.add(kind)
+
+
+def add_gate(net, random, channels, size):
+    x, kind = net.top, choose(random, "channels", "places", "values")
+    if kind == "channels":
+        net.conv(channels, 4, (1, 1), net.add("GlobalAveragePool"))
+        net.conv(4, channels, (1, 1), net.add("Relu"))
+    else:
+        net.conv(channels, 1 if kind == "places" else channels, (1, 1))
+    net.add("Mul", x, net.add(choose(random, "Sigmoid", "HardSigmoid")))
+
+
+def add_picks(net, random, channels, size):
+    x, kind = net.top, choose(random, "focus", "strided", "alternate", "padded")
+    if kind == "focus" and size[0] % 2 == size[1] % 2 == 0:
+        starts = [[0, 0], [1, 0], [0, 1], [1, 1]]
+        net.add("Concat", *(net.add("Slice", x, s, size, [2, 3], [2, 2]) for s in starts), axis=1)
+    elif kind == "strided" and min(size) > 4:
+        net.add("Slice", x, random.integers(0, 3, 2), size, [2, 3], [choose(random, 2, 3)] * 2)
+    elif kind == "alternate":
+        net.add("Transpose", net.add("Reshape", x, [1, channels // 2, 2, -1]), perm=[0, 2, 1, 3])
+        net.add("Reshape", net.add("Gather", ..., choose(random, 0, 1), axis=1), [1, -1, *size])
+    else:
+        net.add("Pad", x, [0, 0, 0, 0, 0, 2, 0, 0])
+
+
+def add_resampling(net, random, channels, size):
+    kind = choose(random, "down", "up", "pool")
+    if kind == "pool":
+        net.add("Pad", ..., [0, 0, 0, 0, 0, 0, 1, 1], -np.inf)
+        net.add("MaxPool", kernel_shape=[2, 2])
+        return
+    factor = 0.5 if max(size) > 16 or (kind == "down" and min(size) > 3) else 2
+    net.add(
+        "Resize", ..., "", [1.0, 1, factor, factor],
+        mode=choose(random, "linear", "nearest"),
+        coordinate_transformation_mode=choose(random, "half_pixel", "asymmetric"),
+        nearest_mode=choose(random, "floor", "ceil"),
+    )  # fmt: skip
+
+
+def add_branches(net, random, channels, size):
+    x, group = net.top, choose(random, 1, 2, channels)
+    wide = net.conv(channels, channels, source=x, group=group, pads=[1] * 4)
+    narrow = net.conv(channels, channels, (1, 1), x, choose(random, 1, group))
+    scaled = net.add("Mul", x, net.normal(channels).reshape(-1, 1, 1))
+    net.add("Relu", net.add("Add", net.add("Add", narrow, scaled), wide))
+
+
+def add_host_layer(net, random, channels, size):
+    kind = choose(random, "pad", "LRN", "Softmax", "resize", "turn", "norm")
+    if kind == "pad" and min(size) > 1:
+        net.add("Pad", ..., [0, 0, 1, 1] * 2, mode=choose(random, "reflect", "edge"))
+    elif kind == "Softmax":
+        net.add("Mul", net.add("Softmax", axis=choose(random, 1, 2, 3)), 4.0)
+    elif kind == "resize":
+        net.add("Resize", ..., "", "", [1, channels, size[0] + 3, size[1] + 2], mode="linear")
+    elif kind == "turn":
+        net.add("Transpose", perm=[0, 1, 3, 2])
+    elif kind == "norm":
+        x = net.top
+        length = net.add("Sqrt", net.add("ReduceSum", net.add("Mul", x, x), [1]))
+        net.add("Div", x, net.add("Add", length, 0.5))
+    else:
+        net.add("LRN", size=3, alpha=0.5)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_random_model_in_stages_matches_onnx_runtime(seed):
+    random = np.random.default_rng(seed)
+    net = OnnxNet((3, *map(int, 2 * random.integers(4, 8, 2))), seed)
+    net.add("Mul", net.add("Sub", ..., 0.5), 4.0)
+    kinds = [add_activation, add_gate, add_picks, add_resampling, add_branches, add_host_layer]
+    for step in range(random.integers(2, 5)):
+        channels, *size = net.graph().outputs[0].node.shape
+        if step or seed % 4:
+            net.conv(channels, 8, pads=[1] * 4)
+            choose(random, *kinds)(net, random, 8, size)
+        else:
+            add_host_layer(net, random, channels, size)
+    if random.integers(3):
+        net.conv(net.graph().outputs[0].node.channels, 5, (1, 1))
+
+    result = import_model(config := net.config(frames=48))
+
+    frames = pictures(4, net.shape, seed=1000 + seed)
+    frames.tofile("other.y")
+    truth = net.runtime(frames / 255)
+    assert_close(result.draft.job.graph.run(frames / 255)[0], truth)
+    assert result.ok
+    (values,) = run_model(config, "other.y").outputs.values()
+    assert values.shape == truth.shape
+    assert np.median(list(map(sqnr, values, truth))) > 20
+
+
+@pytest.mark.xfail(reason="the layer after a softmax is sent to the host with it")
+def test_a_convolution_after_a_host_softmax_is_on_the_device():
+    net = OnnxNet()
+    net.add("Softmax", axis=1)
+    net.conv(3, 8)
+    assert import_model(net.config()).ok
 
 
 def check_import(net, independent, seed):

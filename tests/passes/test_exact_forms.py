@@ -150,3 +150,34 @@ def test_a_concat_that_keeps_growing_takes_one_record_a_step():
         joined = then(tuple(parts), ops.Concat())
         parts.append(then(joined, conv(joined.channels, 2), ops.Affine.of(2, 0.1)))
     assert kinds(legal(parts[-1])).count("Concat") == 19
+
+
+def random_move(x, random):
+    axis = int(random.integers(len(x.shape)))
+    length, head, tail = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    start = int(random.integers(length))
+    match random.choice(["turn", "split", "join", "slice", "step", "repeat", "concat"]):
+        case "turn":
+            return then(x, ops.Transpose(tuple(map(int, random.permutation(len(x.shape))))))
+        case "split" if length % 2 == 0:
+            return then(x, ops.Reshape((*head, *random.permutation([2, length // 2]), *tail)))
+        case "join" if len(x.shape) > 3 and tail:
+            return then(x, ops.Reshape((*head, length * tail[0], *tail[1:])))
+        case "slice":
+            return then(x, ops.Slice(start, length, axis))
+        case "repeat":
+            return gather(x, np.arange(length).repeat(2), axis)
+        case "concat":
+            return then((x, gather(x, range(length)[::-1], axis)), ops.Concat(axis))
+    return gather(x, range(start % 3, length, 2), axis)
+
+
+def test_any_chain_that_moves_values_keeps_them():
+    random, replaced = np.random.default_rng(0), 0
+    for _ in range(300):
+        x = then(source(2, *map(int, random.choice([1, 4, 6], 2))), conv(2, 4))
+        for _ in range(random.integers(1, 5)):
+            x = random_move(x, random)
+        after = same_function(x, legalise)
+        replaced += "HostOnly" in kinds(graph_of(x)) and "HostOnly" not in kinds(after)
+    assert replaced > 50

@@ -51,7 +51,7 @@ class Reshape(KeepsSign, InnerOp):
         return HostOp.of("reshape", dims=self.dims)
 
     def routing(self, feed: Feed) -> Array:
-        return np.arange(self.dims[0]) // (self.dims[0] // feed.channels)
+        return np.arange(self.dims[0]) * feed.channels // self.dims[0]
 
     def gradients(self, gradient: Array, result: Array, *inputs: Array) -> list[Array]:
         return [gradient.reshape(inputs[0].shape)]
