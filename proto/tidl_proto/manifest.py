@@ -39,6 +39,8 @@ class InputInfo:
     description: list[str]
     # In pictures of more than 8 bits, the value that becomes the pixel 255; 0 if none was given.
     pixel_max: float = 0.0
+    # The blue, green and red of the bars around a letterboxed picture; empty for no letterbox.
+    letterbox: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -130,6 +132,23 @@ class ResultInfo:
 
 
 @dataclass
+class TaskInfo:
+    """How `tidl_runtime.tasks` turns the outputs into an answer."""
+
+    kind: str = "values"
+    # One of the runtime's decoders, with the outputs that it reads and its parameters.
+    decoder: str = ""
+    outputs: list[str] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    # Or the user's own, as "file.py:function". Opening the JSON never runs it.
+    function: str = ""
+    # The defaults of YOLO's own tools.
+    score_threshold: float = 0.25
+    nms_threshold: float = 0.45
+    class_names: list[str] = field(default_factory=list)
+
+
+@dataclass
 class ProgramInfo:
     """The whole model, for `tidl_runtime`. Only the first net's JSON has any stages."""
 
@@ -138,6 +157,7 @@ class ProgramInfo:
     outputs: list[ResultInfo] = field(default_factory=list)
     arrays_file: str = ""
     arrays_sha256: str = ""
+    task: TaskInfo = field(default_factory=TaskInfo)
 
     @property
     def nets(self) -> list[StageInfo]:

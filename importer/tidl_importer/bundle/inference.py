@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.geometry import Geometry
 from tidl_importer.samples.presets import PRESETS, TIDL_API_PRESETS
 from tidl_proto import manifest as m
 from tidl_proto.inference import encode_config
 from tidl_proto.net import Descriptor
+from tidl_runtime.pictures import Geometry
 
 # Where tidl-api's image code does not do what its preProcType stands for.
 _PRESET_FAULTS = {
@@ -71,6 +71,7 @@ def matching_preset(contract: Contract) -> int | None:
         return geometry and (
             geometry.resize or contract.shape[1:],
             geometry.keep_aspect,
+            geometry.letterbox,
             geometry.fraction,
         )
 

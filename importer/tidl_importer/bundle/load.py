@@ -9,12 +9,12 @@ import numpy as np
 
 from tidl_importer.ir.base import describe
 from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.geometry import Geometry
 from tidl_importer.verify.running import StagedMachine
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import InputInfo, Manifest, beside, damaged_manifest, digest, read_manifest
 from tidl_proto.net import Descriptor
+from tidl_runtime.pictures import Geometry
 from tidl_runtime.program import Program
 from tidl_runtime.storage import decode_arrays
 from tidl_sim.fixed import byte_type
@@ -106,6 +106,7 @@ def contract_of(info: InputInfo, net: Path, tensor: Descriptor | None = None) ->
         or len(info.subtract) not in (1, info.shape[0])
         or not 0 < info.centre_fraction <= 1
         or info.pixel_max < 0
+        or len(info.letterbox) not in (0, 3)
     ):
         raise damaged_manifest(beside(net), f'the input "{info.name}" does not fit the net')
     shape = (info.shape[0], info.shape[1], info.shape[2])
@@ -118,15 +119,13 @@ def contract_of(info: InputInfo, net: Path, tensor: Descriptor | None = None) ->
                 path, f"is not a {describe(shape)} mean image", "import the model again"
             )
         mean = mean.reshape(shape)
-    resize = (info.resize[0], info.resize[1]) if info.resize else None
-    geometry = Geometry(resize, info.keep_aspect, info.centre_fraction, info.spares_exact_size)
     return Contract(
         info.name,
         shape,
         info.signed,
         info.q,
         info.colour_order,
-        geometry,
+        Geometry.of(asdict(info)),
         mean.astype(np.float64),
         pixel_max=info.pixel_max,
     )

@@ -180,6 +180,7 @@ def _input_info(contract: Contract, data_id: int, planes: int, mean_file: str) -
         contract.scale.ravel().tolist(),
         contract.describe(planes, mean_file),
         contract.pixel_max,
+        list(geometry.letterbox),
     )
 
 

@@ -2,12 +2,14 @@
 
 from tidl_importer.config.steps import Step
 from tidl_importer.config.values import (
+    colour,
     dynamic_style,
     factors,
     groups,
     means,
     positive,
     real_weights,
+    resize_type,
     size,
     steps,
 )
@@ -142,12 +144,16 @@ class ImportConfig(Config):
     resize_height = optional(
         "resizeHeight", integer(1, _MAX_SIDE), "resizeWidth", "as resizeWidth", _PIXELS
     )
-    keep_aspect = optional(
+    resize_type = optional(
         "inResizeType",
-        named(exact=False, shorter=True),
-        "0",
-        "0 resizes exactly; 1 keeps the aspect ratio and fits the shorter side",
+        resize_type,
+        "0; for a YOLO, 3",
+        "0 `exact` stretches; 1 `shorter` keeps the shape and crops; 3 `letterbox` keeps the"
+        " shape and pads",
         _PIXELS,
+    )
+    pad_colour = optional(
+        "inPadColour", colour, "114", "a letterbox's bars: one grey, or red, green, blue", _PIXELS
     )
     samples = required(
         "sampleInData",

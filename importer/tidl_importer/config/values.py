@@ -1,10 +1,11 @@
 """The types of value that only convert.txt has."""
 
+from enum import Enum
 from typing import Literal
 
 from tidl_importer.config.steps import Step
 from tidl_proto.errors import excerpt
-from tidl_proto.values import Parser, Setting, flag, integer, integers, numbers
+from tidl_proto.values import Parser, Setting, choice, flag, integer, integers, numbers
 
 # The highest group number that a config may give; it fits in a byte.
 _MAX_GROUP = 254
@@ -88,3 +89,23 @@ def dynamic_style(setting: Setting) -> None:
 def real_weights(setting: Setting) -> None:
     if flag(setting):
         raise setting.error("asks for random weights", "remove it; `tidl check` needs no weights")
+
+
+class ResizeType(Enum):
+    EXACT = "0"
+    SHORTER = "1"
+    LETTERBOX = "3"
+
+
+resize_type = choice(
+    {kind.value: kind for kind in ResizeType} | {kind.name.lower(): kind for kind in ResizeType}
+)
+
+
+def colour(setting: Setting) -> tuple[int, int, int]:
+    """Blue, green and red, as OpenCV orders them."""
+    values = integers(0, 255)(setting)
+    if len(values) not in (1, 3):
+        raise setting.error(f"has {len(values)} values", "give one grey, or red, green and blue")
+    red, green, blue = values if len(values) == 3 else values * 3
+    return blue, green, red

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tidl_importer.samples.geometry import Geometry
 from tidl_runtime.arrays import floats
+from tidl_runtime.pictures import Geometry, to_planes, to_signed
 from tidl_sim.fixed import Array
 
 # The one mean that puts every pixel, 0..255, inside -128..127.
@@ -59,15 +59,10 @@ class Contract:
 
     def planes_of(self, picture: Array) -> Array:
         """From OpenCV's height x width (x BGR) to channels x height x width pixels."""
-        picture = self.geometry.apply(picture, self.shape[1:])
-        if picture.ndim == 2:
-            return np.pad(picture[None], ((0, self.shape[0] - 1), (0, 0), (0, 0)))
-        return picture.transpose(2, 0, 1)[:: -1 if self.order == "RGB" else 1]
+        return to_planes(picture, self.geometry, self.shape, self.order)
 
     def to_bytes(self, pixels: Array) -> Array:
-        if not self.signed:
-            return pixels
-        return np.asarray((pixels - self.subtracted).clip(-128, 127).astype(np.int8))
+        return to_signed(pixels, self.subtracted) if self.signed else pixels
 
     def exact(self, pixels: Array, raw: bool) -> Array:
         """What the float model sees: for a picture, with no rounding or saturation."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tidl_importer.samples.geometry import Geometry
+from tidl_runtime.pictures import Geometry
 
 
 class Preset(NamedTuple):

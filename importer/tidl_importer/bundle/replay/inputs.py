@@ -9,12 +9,12 @@ from tidl_importer.bundle.inference import matching_preset
 from tidl_importer.bundle.load import contract_of
 from tidl_importer.compiler.contract.geometry import covering
 from tidl_importer.samples.contract import Contract
-from tidl_importer.samples.geometry import Geometry
 from tidl_importer.samples.listing import Entry
 from tidl_importer.samples.presets import PRESETS
 from tidl_importer.samples.reading import Reader
 from tidl_proto.inference import InferenceConfig
 from tidl_proto.manifest import Manifest
+from tidl_runtime.pictures import Geometry
 from tidl_sim.fixed import Array
 from tidl_sim.machine import Machine
 

@@ -5,14 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.config.settings import Settings
+from tidl_importer.config.values import ResizeType
 from tidl_importer.frontends import ModelType
 from tidl_importer.frontends.model import Recorded
-from tidl_importer.samples.geometry import Geometry
 from tidl_importer.samples.presets import IMAGENET, Preset
 from tidl_proto.config import Config
+from tidl_runtime.pictures import Geometry
 
 # Caffe's ImageNet models crop a square of one of these sides from 256x256.
 _IMAGENET_CROPS = range(224, 257)
+# What the YOLO families pad with in training.
+_YOLO_GREY = (114, 114, 114)
 
 
 def choose_geometry(
@@ -25,10 +28,18 @@ def choose_geometry(
     """The resize keys come first, then the preset, then what the model records."""
     config, key = settings.config, "preProcType"
     width, height = config.resize_width, config.resize_height
-    if width or height or config.keep_aspect is not None:
+    if config.resize_type is ResizeType.LETTERBOX:
+        if width or height:
+            raise config.error(
+                "resizeWidth" if width else "resizeHeight",
+                "does not go with a letterbox, which fits the picture to the input itself",
+                "remove it; inWidth and inHeight change the input's size",
+            )
+        return Geometry(letterbox=config.pad_colour or _YOLO_GREY)
+    if width or height or config.resize_type:
         key = "resizeWidth" if width else "resizeHeight"
         resize = (height or width or shape[1], width or height or shape[2])
-        geometry = Geometry(resize, bool(config.keep_aspect))
+        geometry = Geometry(resize, config.resize_type is ResizeType.SHORTER)
     else:
         geometry = (preset and preset.geometry) or _default_geometry(settings, recorded, shape)
     return covering(geometry, shape, config, key, raw)
