@@ -314,5 +314,5 @@ def test_a_range_that_the_samples_never_reach_costs_no_record():
     assert len(import_model(net.config()).binaries.quantised.net.records) == plain
 
 
-def test_a_huge_flat_input_is_refused_for_its_reshape(misread):
-    assert "rearranges" in refusals(misread / "flat_reshape_memory.onnx")
+def test_a_huge_flat_input_is_taken_as_its_picture(misread):
+    assert not refusals(misread / "flat_reshape_memory.onnx")

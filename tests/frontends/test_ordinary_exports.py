@@ -72,7 +72,7 @@ PLANAR, INTERLEAVED = (0, 1, 2, 3), (0, 2, 3, 1)
         ("keras_dense_on_map.tflite", (3, 8, 8), INTERLEAVED, None),
     ],
 )
-def test_a_refused_export_now_fits_the_device(testdata, name, picture, order, declared):
+def test_an_export_is_right_and_fits_the_device(testdata, name, picture, order, declared):
     path = testdata.parent / "cases/refused" / name
     graph = load_model(path, size=InputSize(None, 8, 8) if "_if" in name else None).graph
     x = np.random.default_rng(0).random((1, *picture), np.float32)
@@ -176,6 +176,11 @@ def spelled_elu(net):
     net.add("Where", net.add("Greater", "data", 0.0), "data", below)
 
 
+def assigned(net):
+    places = np.moveaxis(np.indices((1, 4, 6, 2)), 0, -1)
+    net.add("ScatterND", "data", places, net.add("Sigmoid", net.add("Slice", ..., [0], [2], [3])))
+
+
 def unary(kind, *constants, **attributes):
     return lambda net: net.add(kind, ..., *constants, **attributes)
 
@@ -186,6 +191,7 @@ def unary(kind, *constants, **attributes):
         attention,
         gate,
         folded,
+        assigned,
         spelled_elu,
         unary("ThresholdedRelu", alpha=0.3),
         unary("MeanVarianceNormalization", axes=[2, 3]),
@@ -230,7 +236,8 @@ def test_onnx_runtime_s_operators_on_integers():
     graph = load_model(Path("q.onnx")).graph
 
     assert "QLinearAdd" in {node.op_type for node in onnx.load("q.onnx").graph.node}
-    assert not any(isinstance(node.op, ops.Clip) and node.op.rounds for node in graph.nodes)
+    # Nothing works on the integers themselves, whose step is 1.
+    assert not any(isinstance(node.op, ops.Clip) and node.op.step == 1 for node in graph.nodes)
     assert_close(graph.run(x[:1])[0], by_runtime(Path("q.onnx"), x[:1]), 0.03)
 
 

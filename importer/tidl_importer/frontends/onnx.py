@@ -13,6 +13,7 @@ from tidl_importer.frontends.operators import (
     onnx_composites,
     onnx_quantisers,
     onnx_windows,
+    padding,
 )
 from tidl_importer.frontends.operators.call import CHANNELS_FIRST, Call, Operand, Value
 from tidl_importer.frontends.operators.driver import Dialect, Translator
@@ -182,9 +183,7 @@ def _pad(c: Call) -> Operand:
     amounts = np.zeros((ndim, 2), np.int64)
     amounts[axes] = np.reshape(pads, (2, len(axes))).T
     value = c.number(2) if c.has(2) else c.get("value", 0.0)
-    return movement.pad(
-        c, amounts, c.choice("mode", "constant", ["reflect", "edge", "wrap"]), value
-    )
+    return padding.pad(c, amounts, c.choice("mode", "constant", ["reflect", "edge", "wrap"]), value)
 
 
 def _constant(c: Call) -> Array:
@@ -359,6 +358,7 @@ OPERATORS: dict[str, Translator] = {
     "Reshape": passing_on(_reshape),
     "Resize": passing_on(resize),
     "Round": arithmetic.unary("rounding to even"),
+    "ScatterND": movement.scatter,
     "Selu": _elu,
     "Shape": _shape,
     "Sigmoid": arithmetic.unary("sigmoid"),

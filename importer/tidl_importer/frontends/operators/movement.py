@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from tidl_importer.frontends.operators.tracing import as_enlargement
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_proto.net_checks import MAX_TENSOR_SIZE
-from tidl_runtime.arrays import floats
-from tidl_runtime.windows import pair
 from tidl_sim.fixed import Array
 
 
@@ -155,7 +152,7 @@ def tile(c: Call, x: Operand, repeats: Sequence[int]) -> Operand:
     if all(count == 1 for count in repeats):
         return x
     x = x if repeats[0] == 1 else c.unbatched(x)
-    own, size = _by_node_axis(x, np.array(repeats)).tolist(), x.node.shape
+    own, size = by_node_axis(x, np.array(repeats)).tolist(), x.node.shape
     if size[1:] == (1, 1) and own[0] == 1:
         return c.apply(ops.Resize(np.zeros(own[1]), np.zeros(own[2])), x)
     shape = tuple(np.multiply(size, own).tolist())
@@ -206,13 +203,13 @@ def _take(c: Call, x: Value, axis: int, indices: Array) -> Value:
     if (np.diff(indices) == 1).all():
         return c.apply(ops.Slice(int(indices[0]), int(indices[-1]) + 1, axis), x)
     if axis == 0 and len(x.order) == 3:
-        return _pick_channels(c, x, indices)
+        return pick_channels(c, x, indices)
     shape = (*x.node.shape[:axis], len(indices), *x.node.shape[axis + 1 :])
     attributes = {"indices": indices, "axis": axis}
     return c.apply(ops.HostOnly("gather", attributes, shape, "a gather, or a slice with a step"), x)
 
 
-def _pick_channels(c: Call, x: Value, sources: Array) -> Value:
+def pick_channels(c: Call, x: Value, sources: Array) -> Value:
     c.check_size([len(sources), x.node.channels])
     return c.apply(ops.Conv.selecting(sources, x.node.channels), x)
 
@@ -244,60 +241,32 @@ def gather(c: Call, axis: int) -> Operand:
     return reshape(c, x, shape)
 
 
-def pad(c: Call, amounts: Array, mode: Any = "constant", value: float = 0) -> Operand:
-    """`amounts` is axes x (before, after), and `mode` is numpy's. Negative amounts crop first."""
-    x = c.operand()
-    if not amounts.any():
-        return x
-    pairs = list(zip(x.shape, amounts.tolist(), strict=True))
-    kept = [slice(max(-before, 0), n + min(after, 0)) for n, (before, after) in pairs]
-    if any(part.start >= part.stop for part in kept):
-        raise c.refuse("leaves nothing of its input to pad")
-    c.check_size([n + before + after for n, (before, after) in pairs])
-    if isinstance(x, Value) and x.batched and amounts[0].any():
-        raise c.refuse("pads the batch, and the device takes one frame at a time")
-    if isinstance(x, Value) and mode == "constant" and not value and len(x.order) == 3:
-        return _pad_with_zeros(c, x, _by_node_axis(x, amounts))
-    is_one_axis = np.count_nonzero(amounts.any(axis=1)) == 1
-    if (
-        isinstance(x, Value)
-        and mode == "constant"
-        and not value
-        and len(x.order) == 2
-        and is_one_axis
-    ):
-        return _pad_line(c, x, amounts[-2:])
-    x, amounts = take(c, x, dict(enumerate(kept))), amounts.clip(0)
-    options: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
-    if not isinstance(x, Value):
-        return np.pad(x.astype(np.result_type(x, value)), amounts, mode, **options).astype(x.dtype)
-    if not amounts.any():
-        return x
-    amounts = _by_node_axis(x, amounts)
-    attributes = {"amounts": amounts.tolist(), "mode": mode, "value": floats(value)}
-    kinds = {"constant": f"padding with {value:g}", "edge": "edge padding", "wrap": "wrap padding"}
-    shape = tuple(np.add(x.node.shape, amounts.sum(axis=1)).tolist())
-    return c.apply(ops.HostOnly("pad", attributes, shape, kinds.get(mode, "mirror padding")), x)
+def scatter(c: Call) -> Operand:
+    """ONNX's ScatterND at constant places, which is how PyTorch exports `y[..., :2] = ...`.
+
+    It picks each value of the result from the old values and the new, laid end to end.
+    """
+    c.choice("reduction", "none")
+    x, updates, where = c.operand(), c.operand(2), c.constant(1)
+    depth = where.shape[-1] if where.ndim else 0
+    if not 1 <= depth <= x.ndim or updates.shape != (*where.shape[:-1], *x.shape[depth:]):
+        raise c.refuse(f"has places of {list(where.shape)} for updates of {list(updates.shape)}")
+    limits = np.array(x.shape[:depth])
+    if where.dtype.kind != "i" or not ((-limits <= where) & (where < limits)).all():
+        raise c.refuse(f"has places that are not within {list(x.shape)}")
+    size = math.prod(x.shape)
+    sources = np.arange(size).reshape(x.shape)
+    new = size + np.arange(math.prod(updates.shape)).reshape(updates.shape)
+    sources[tuple(np.moveaxis(where, -1, 0))] = new
+    both = concat(c, [reshape(c, part, [1, math.prod(part.shape)]) for part in (x, updates)], 1)
+    if not isinstance(both, Value):
+        return np.asarray(both.ravel()[sources])
+    return reshape(c, _take(c, both, 0, sources.ravel()), x.shape)
 
 
-def _by_node_axis(x: Value, rows: Array) -> Array:
+def by_node_axis(x: Value, rows: Array) -> Array:
     """From a row for each of the source's axes, a row for each of the node's."""
     return np.asarray((rows[1:] if x.batched else rows)[np.argsort(x.order)])
-
-
-def _pad_with_zeros(c: Call, x: Value, amounts: Array) -> Value:
-    if amounts[0].any():
-        x = _pick_channels(c, x, np.arange(-amounts[0, 0], x.node.channels + amounts[0, 1]))
-    return c.apply(ops.Pad(pair(amounts[1:, 0]), pair(amounts[1:, 1])), x)
-
-
-def _pad_line(c: Call, x: Value, amounts: Array) -> Value:
-    """Zeros along one of two axes, which is taken as the length of a map of one row."""
-    order = (0, 1) if amounts[1].any() else (1, 0)
-    line, (before, after) = c.arranged(x, order), amounts.sum(axis=0).tolist()
-    row = c.add(ops.Reshape((line.channels, 1, line.shape[1])), line)
-    row = c.add(ops.Pad((0, before), (0, after)), row)
-    return x.holding(c.add(ops.Reshape(row.shape[::2]), row), order)
 
 
 def depth_to_space(c: Call, layout: Order, block: int, blocks_first: bool = True) -> Value:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tidl_importer.frontends.operators import layers, movement
+from tidl_importer.frontends.operators import layers, movement, padding
 from tidl_importer.frontends.operators.call import (
     CHANNELS_LAST,
     Call,
@@ -195,7 +195,7 @@ def pack(c: Call) -> Operand:
 
 def pad(c: Call, mode: str = "constant") -> Operand:
     value = c.number(2) if c.has(2) else 0
-    return movement.pad(c, amounts(c, 1, c.operand().ndim), mode, value)
+    return padding.pad(c, amounts(c, 1, c.operand().ndim), mode, value)
 
 
 def gather(c: Call, axis: int) -> Operand:
