@@ -38,6 +38,13 @@ class Convolver:
             filters = np.ascontiguousarray(channels_last(weights))
             self.matrix = filters.reshape(groups, self.outputs // groups, -1).transpose(0, 2, 1)
 
+    def weights(self) -> Array:
+        """Those that go with `self.window`, in the layout that they were given in."""
+        if self.depthwise:
+            return self.matrix.transpose(2, 0, 1)[:, None]
+        filters = self.matrix.transpose(0, 2, 1).reshape(self.outputs, *self.window.kernel, -1)
+        return channels_first(filters)
+
     def __call__(self, x: Array) -> Array:
         x = channels_last(x)
         if self.depthwise:

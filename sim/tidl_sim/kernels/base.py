@@ -51,7 +51,7 @@ class Accumulator:
 
 class Kernel(ABC):
     def __init__(self, layer: StoredLayer) -> None:
-        self.record = layer.record
+        self.layer, self.record = layer, layer.record
         self.output = layer.record.outputs[0]
 
     @abstractmethod
@@ -88,7 +88,14 @@ class Rescaling(Kernel):
             seen[:, 1] = np.minimum(seen[:, 1], fixed.relu6_limit(accumulator.q))
         return seen
 
+    def multiplier(self, ranges: Integers) -> Integers:
+        return fixed.multiplier(_peaks(ranges), self.output.signed, self.shift)
+
     def to_bytes(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
+        """All that follows the accumulator."""
+        return self.rescale(values, k, accumulator_q)
+
+    def rescale(self, values: Array, k: Integers, accumulator_q: Integers) -> Array:
         ceiling = None
         if self.relu6:
             ceiling = np.minimum(fixed.relu6_limit(accumulator_q), fixed.INT32_MAX)
@@ -119,11 +126,13 @@ class Rescaling(Kernel):
         used = ranges.for_frames(
             self.output.data_id, self.output.range, unknown if seen is None else seen
         )
-        peak = np.maximum(np.maximum(-used[:, 0], used[:, 1]), 1)
-        q = fixed.output_q(accumulator.q, peak, self.output.signed)
+        q = fixed.output_q(accumulator.q, _peaks(used), self.output.signed)
         if q.max() > fixed.INT32_MAX:
             raise DeviceOverflowError(f"its output's Q reaches {q.max():,}")
-        k = fixed.multiplier(peak, self.output.signed, self.shift)
-        data = self.to_bytes(accumulator.values, k, accumulator.q)
+        data = self.to_bytes(accumulator.values, self.multiplier(used), accumulator.q)
         output = Tensor(data.reshape(-1, *self.output.shape), q)
         return LayerResult([output], used, seen, accumulator.q)
+
+
+def _peaks(ranges: Integers) -> Integers:
+    return np.maximum(np.maximum(-ranges[:, 0], ranges[:, 1]), 1)

@@ -28,14 +28,21 @@ def _scaled(x: Tensor, factor: Integers, out: Array) -> Array:
 
 
 class ConcatKernel(Rescaling):
-    def accumulate(self, inputs: list[Tensor]) -> Accumulator:
-        qs = np.array([x.q for x in inputs])
+    @property
+    def axis(self) -> int:
+        return 3 if self.record.parameters_as(rp.ConcatParameters).axis else 1
+
+    def factors(self, qs: Integers) -> tuple[Integers, Integers]:
         factors, q = concat_factors(qs)
         factors[:, qs.min(axis=0) == 1] = 255  # as TI's ranges show after a Crop has lost its Q
+        return factors, q
+
+    def accumulate(self, inputs: list[Tensor]) -> Accumulator:
+        factors, q = self.factors(np.array([x.q for x in inputs]))
         values = new_maps((len(q), *self.output.shape), np.float32)
-        axis = 3 if self.record.parameters_as(rp.ConcatParameters).axis else 1
-        ends = np.cumsum([x.data.shape[axis] for x in inputs])
-        for x, factor, part in zip(inputs, factors, np.split(values, ends[:-1], axis), strict=True):
+        ends = np.cumsum([x.data.shape[self.axis] for x in inputs])
+        parts = np.split(values, ends[:-1], self.axis)
+        for x, factor, part in zip(inputs, factors, parts, strict=True):
             _scaled(x, factor, part)
         return Accumulator(values, q)
 

@@ -12,7 +12,12 @@ from tidl_sim.ranges import Ranges
 AVERAGE_ONE = 4096
 
 
-def _window(record: Record) -> Window | None:
+def average_factor(area: int) -> int:
+    return AVERAGE_ONE // area
+
+
+def pooling_window(record: Record) -> Window | None:
+    """None for global pooling."""
     p, size = record.parameters_as(rp.PoolParameters), record.inputs[0].shape[1:]
     if not p.kernel_h:
         return None
@@ -24,17 +29,17 @@ def _window(record: Record) -> Window | None:
 
 class MaxPoolingKernel(Kernel):
     def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
-        (x,), window = inputs, _window(self.record)
+        (x,), window = inputs, pooling_window(self.record)
         data = max_pool(x.data, window) if window else x.data.max(axis=(2, 3))
         return LayerResult([Tensor(data.reshape(-1, *self.output.shape), x.q)])
 
 
 class AveragePoolingKernel(Rescaling):
     def accumulate(self, inputs: list[Tensor]) -> Accumulator:
-        (x,), window = inputs, _window(self.record)
+        (x,), window = inputs, pooling_window(self.record)
         if window:
             sums, (height, width) = sum_pool(x.data, window, np.float32), window.kernel
         else:
             sums = x.data.sum(axis=(2, 3), dtype=np.float32, keepdims=True)
             height, width = x.data.shape[2:]
-        return Accumulator(sums * (AVERAGE_ONE // (height * width)), AVERAGE_ONE * x.q)
+        return Accumulator(sums * average_factor(height * width), AVERAGE_ONE * x.q)

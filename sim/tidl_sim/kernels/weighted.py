@@ -32,12 +32,22 @@ class WeightedKernel(Rescaling):
         self.bias = layer.params.bias.astype(np.int64)
         if abs(p.zero_weight) > 1 << 24:
             raise DeviceOverflowError(f"its zero weight is {p.zero_weight:,}")
-        weights = np.subtract(layer.params.weights, p.zero_weight, dtype=np.int32)
+        self.zero_weight = p.zero_weight
+        weights = self.whole_weights()
         self.bound = largest_sum(weights.reshape(outputs, -1), layer.record.inputs[0].signed)
         if self.bound > fixed.INT32_MAX:
             raise DeviceOverflowError(f"its accumulator can reach {self.bound:,}")
         small = self.bound < fixed.FLOAT32_EXACT and self.shift == fixed.SHIFT
         self.prepare(weights.astype(np.float32 if small else np.float64))
+
+    def whole_weights(self) -> Array:
+        return np.subtract(self.layer.params.weights, self.zero_weight, dtype=np.int32)
+
+    def bias_terms(self, input_q: Integers) -> Integers:
+        """What the bias adds to the accumulator: a row for each frame, or one if they agree."""
+        factor = np.minimum(input_q * self.weights_q // self.bias_q, 1 << 40)
+        factor = factor[:1] if len(factor) > 1 and (factor == factor[0]).all() else factor
+        return fixed.shr(factor[:, None] * self.bias, 8)
 
     @abstractmethod
     def prepare(self, weights: Array) -> None: ...
@@ -50,9 +60,7 @@ class WeightedKernel(Rescaling):
         (x,) = inputs
         values, scale = self.products(x.data), x.q * self.weights_q
         if self.bias.size:
-            factor = np.minimum(scale // self.bias_q, 1 << 40)
-            factor = factor[:1] if len(factor) > 1 and (factor == factor[0]).all() else factor
-            bias = fixed.shr(factor[:, None] * self.bias, 8)
+            bias = self.bias_terms(x.q)
             largest = int(np.abs(bias).max())
             if largest > fixed.INT32_MAX:
                 raise DeviceOverflowError(f"its bias reaches {largest:,} in the accumulator")
@@ -84,7 +92,9 @@ class ConvolutionKernel(WeightedKernel):
         halves = output == (2 * self.output.height, 2 * self.output.width)
         is_max = bool(p.enable_pooling) and p.pool_type == rp.PoolType.MAX
         self.pools_first = is_max and halves and self.rectified
+        self.unpooled_size = output
         if self.record.type == LayerType.Deconv2D:
+            self.window = window
             by_input = weights.reshape(p.groups, p.in_channels // p.groups, -1, *window.kernel)
             weights = by_input.swapaxes(1, 2).reshape(p.out_channels, -1, *window.kernel)
             self.convolve = Deconvolver(weights, p.groups, window, size, output)
@@ -92,7 +102,8 @@ class ConvolutionKernel(WeightedKernel):
         if self.record.stride_offset_method and any(window.before):
             window = window.same(size)
         weights = weights.reshape(p.out_channels, -1, *window.kernel)
-        self.convolve = Convolver(weights, p.groups, window.giving(size, output))
+        self.window = window.giving(size, output)
+        self.convolve = Convolver(weights, p.groups, self.window)
 
     def products(self, x: Array) -> Array:
         values: Array = self.convolve(x)
