@@ -1,11 +1,12 @@
 """The layer loop: two binaries and frames in, every tensor out."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -20,19 +21,41 @@ from tidl_sim.kernels.base import DeviceOverflowError, Kernel, LayerResult, Resc
 from tidl_sim.kernels.table import kernel_for
 from tidl_sim.ranges import FROZEN, GivenRanges, History, MovingRanges, Ranges
 
+if TYPE_CHECKING:
+    from tidl_sim.onnx_form.session import Session
+
+# Starting ONNX Runtime takes about as long as it saves on this many tensor values. It also takes
+# a few frames' time to check.
+_VALUES_TO_START, _FRAMES_TO_START = 150_000_000, 8
+
 T = TypeVar("T")
 R = TypeVar("R")
 # For each input: frames x channels x height x width bytes, alone or with each frame's Q.
 Inputs = Sequence[Array | Tensor]
 
 
+class Trace(NamedTuple):
+    tensors: dict[int, Tensor]
+    steps: dict[int, LayerResult]
+
+
 @dataclass
 class Run:
-    """One batch's tensors by data id, and its steps by record index."""
+    """One batch. After a quick run, what lies inside the net is computed when first asked for."""
 
-    tensors: dict[int, Tensor] = field(default_factory=dict)
-    steps: dict[int, LayerResult] = field(default_factory=dict)
-    outputs: list[Tensor] = field(default_factory=list)
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    trace: Callable[[], Trace]
+
+    @property
+    def tensors(self) -> dict[int, Tensor]:
+        """By data id."""
+        return self.trace().tensors
+
+    @property
+    def steps(self) -> dict[int, LayerResult]:
+        """By record index."""
+        return self.trace().steps
 
     def output_bytes(self, with_q: bool = False) -> bytes:
         """As in TI's outData: frame after frame, each holding every output."""
@@ -58,6 +81,8 @@ class Machine:
         # The first suits work that also runs the float model; the second, the simulator alone.
         self.batch_size = parallel.batch_size(largest)
         self.long_batch_size = parallel.long_batch_size(largest)
+        self._session: Session | None = None
+        self._tried_session = False
 
     @classmethod
     def from_bytes(
@@ -111,6 +136,7 @@ class Machine:
         part = copy(self)
         part.kernels = {i: kernel for i, kernel in self.kernels.items() if i in indices}
         part.inputs, part.outputs = [], []
+        part._session, part._tried_session = None, False
         for index, record in enumerate(records):
             for tensor in record.outputs:
                 if index in indices and tensor.data_id in read_outside:
@@ -121,19 +147,47 @@ class Machine:
 
     def run(self, inputs: Inputs, ranges: Ranges | None = None) -> Run:
         """One batch: for each input, frames x channels x height x width bytes."""
-        run = Run()
+        tensors, steps = self._fed(inputs), {}
+        for index, kernel in self.kernels.items():
+            step = steps[index] = self.step(index, tensors, ranges)
+            for tensor, result in zip(kernel.record.outputs, step.outputs, strict=True):
+                tensors[tensor.data_id] = result
+        return self.run_of(tensors, lambda: Trace(tensors, steps))
+
+    def expect(self, frames: int) -> bool:
+        """Start ONNX Runtime, if so many frames at the stored ranges repay it. True if it runs."""
+        if not self._tried_session and frames >= _FRAMES_TO_START:
+            values = sum(kernel.output.size for kernel in self.kernels.values())
+            if frames * values >= _VALUES_TO_START:
+                self._tried_session = True
+                with suppress(ImportError):
+                    from tidl_sim.onnx_form.session import open_session
+
+                    self._session = open_session(self)
+        return self._session is not None
+
+    def run_frozen(self, inputs: Inputs) -> Run:
+        """As `run` at the stored ranges, but in ONNX Runtime if `expect` has started it."""
+        fed = self._fed(inputs)
+        if not self._session or any((fed[x.data_id].q != x.q).any() for x in self.inputs):
+            return self.run(inputs)
+        return self.run_of(self._session.run(fed), cache(lambda: self.run(inputs).trace()))
+
+    def _fed(self, inputs: Inputs) -> dict[int, Tensor]:
+        tensors = {}
         for tensor, given in zip(self.inputs, inputs, strict=True):
             data = _bytes_of(given)
             if data.itemsize != 1 or data.shape[1:] != tensor.shape:
                 raise ValueError(f"expected bytes of shape (frames, *{tensor.shape})")
             q = given.q if isinstance(given, Tensor) else np.full(len(data), tensor.q, np.int64)
-            run.tensors[tensor.data_id] = Tensor(data.view(byte_type(tensor.signed)), q)
-        for index, kernel in self.kernels.items():
-            step = run.steps[index] = self.step(index, run.tensors, ranges)
-            for tensor, result in zip(kernel.record.outputs, step.outputs, strict=True):
-                run.tensors[tensor.data_id] = result
-        run.outputs = [run.tensors[tensor.data_id] for tensor in self.outputs]
-        return run
+            tensors[tensor.data_id] = Tensor(data.view(byte_type(tensor.signed)), q)
+        return tensors
+
+    def run_of(self, tensors: dict[int, Tensor], trace: Callable[[], Trace] | None = None) -> Run:
+        """The run that has these tensors, which include the inputs and outputs."""
+        inputs = [tensors[tensor.data_id] for tensor in self.inputs]
+        outputs = [tensors[tensor.data_id] for tensor in self.outputs]
+        return Run(inputs, outputs, trace or (lambda: Trace(tensors, {})))
 
     def step(
         self, index: int, tensors: dict[int, Tensor], ranges: Ranges | None = None
@@ -170,12 +224,14 @@ class Machine:
                 inputs = inputs_of(item)
                 frames = range(frames.stop, frames.stop + len(_bytes_of(inputs[0])))
                 ranges = MovingRanges(history, cores, frames, data_ids, ranges)
+                if history == FROZEN:
+                    self.expect(frames.stop)
                 yield item, inputs, ranges
 
         def work(job: tuple[T, Inputs, MovingRanges]) -> R:
             item, inputs, ranges = job
             try:
-                run = self.run(inputs, ranges)
+                run = self.run_frozen(inputs) if history == FROZEN else self.run(inputs, ranges)
             finally:
                 ranges.abandon()
             return then(item, run)

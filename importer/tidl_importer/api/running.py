@@ -69,7 +69,9 @@ def run_model(
     Outputs(read).check(*files)
     reader, parts = Reader(model.contracts), []
     batches = reader.batches(reader.frames(entries), model.staged.long_batch_size)
-    with progress("Running", reader.count(entries)) as advance:
+    total = reader.count(entries)
+    model.staged.expect(total or 0)
+    with progress("Running", total) as advance:
         for ran in model.staged.stream(batch.data for batch in batches):
             parts.append(ran.outputs)
             advance(ran.frames)

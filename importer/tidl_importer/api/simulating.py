@@ -25,7 +25,7 @@ from tidl_proto.traces import DEFAULT_PREFIX
 from tidl_sim.calibration import calibrate
 from tidl_sim.kernels.heads import Boxes
 from tidl_sim.machine import Inputs, Machine
-from tidl_sim.ranges import History
+from tidl_sim.ranges import FROZEN, History
 
 
 def simulate(
@@ -71,7 +71,10 @@ def _simulate(config: InferenceConfig, progress: Progress) -> SimulationResult:
                 outputs.write(path, encode_net(machine.net))
                 result.files.append(path)
         check_calibrated(machine, net_path)
-        with progress("Simulating", limit or reader.count(entries)) as advance:
+        total = limit or reader.count(entries)
+        if total and history == FROZEN:
+            machine.expect(total)
+        with progress("Simulating", total) as advance:
             _run(config, machine, frame_batches(reader, entries, machine), outputs, result, advance)
     result.notes += reader.notes
     return result
@@ -109,7 +112,8 @@ def _run(
         result.frames += len(first.q)
         advance(len(first.q))
     result.last_q = [int(tensor.q[-1]) for tensor in run.outputs]
-    result.boxes = [t.data_id for t in machine.outputs if isinstance(run.tensors[t.data_id], Boxes)]
+    ends = zip(machine.outputs, run.outputs, strict=True)
+    result.boxes = [tensor.data_id for tensor, values in ends if isinstance(values, Boxes)]
     if config.board_traces:
         write_board_traces(outputs, str(config.base / DEFAULT_PREFIX), machine, run)
         result.files.append(config.base / f"{DEFAULT_PREFIX}*.bin")

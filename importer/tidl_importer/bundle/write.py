@@ -35,7 +35,7 @@ def write_bundle(
     example = staged.run(samples.data(range(min(len(samples), MAX_EXAMPLE_FRAMES))))
     files: Files = {}
     for index, (manifest, run) in enumerate(zip(manifests, example.runs, strict=True)):
-        fed = [run.tensors[tensor.data_id].data for tensor in staged.machines[index].inputs]
+        fed = [tensor.data for tensor in run.inputs]
         frames = np.concatenate([x.reshape(len(x), -1).view(np.uint8) for x in fed], axis=1)
         own = _net_files(to.part(index), binaries, index, manifest, frames)
         files |= {f"{role}_part{index + 1}" if index else role: own[role] for role in own}

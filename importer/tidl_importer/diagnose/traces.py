@@ -23,7 +23,7 @@ from tidl_proto.net import LayerType
 from tidl_proto.traces import find_dumps
 from tidl_sim.assumptions import assumptions_of
 from tidl_sim.fixed import Array, Tensor
-from tidl_sim.machine import Machine, Run
+from tidl_sim.machine import Machine
 from tidl_sim.ranges import GivenRanges
 
 _FRAMES_SEARCHED = 64
@@ -124,7 +124,7 @@ class TraceComparison:
     def _with(self, board: dict[int, Tensor], batch: Batch) -> Ran:
         """The whole model, with the board's tensors in the place of this net's."""
         staged = self.subject.pairing.staged
-        dumped = Run(board, outputs=[board[tensor.data_id] for tensor in self.machine.outputs])
+        dumped = self.machine.run_of(board)
         return staged.run(
             batch.data,
             lambda net, data: dumped if net == self.net else staged.machines[net].run(data),

@@ -90,7 +90,7 @@ class Pairing:
         found = {link.node: values[link.node.equals] for link in wanted if link.node.equals}
         for number, (net, run) in enumerate(zip(self.draft.nets, ran.runs, strict=True)):
             missing = {link.node for link in wanted if link.net == number} - found.keys()
-            fed = [run.tensors[t.data_id].data for t in self.staged.machines[number].inputs]
+            fed = [tensor.data for tensor in run.inputs]
             for node, x in net.graph.walk(fed) if missing else []:
                 if node in missing:
                     found[node] = x

@@ -42,6 +42,11 @@ class StagedMachine:
     def long_batch_size(self) -> int:
         return min(machine.long_batch_size for machine in self.machines)
 
+    def expect(self, frames: int) -> None:
+        """Say that so many frames will follow at the stored ranges. See `Machine.expect`."""
+        for machine in self.machines:
+            machine.expect(frames)
+
     def run(self, inputs: Sequence[Array], run_net: NetRunner | None = None) -> Ran:
         """`inputs` are the bytes that the contract asks for."""
         runs: list[Run] = []
@@ -55,7 +60,7 @@ class StagedMachine:
         return Ran(runs, outputs)
 
     def stream(self, batches: Iterable[Sequence[Array]]) -> Iterator[Ran]:
-        return parallel.ordered_map(self.run, batches)
+        return self.map(lambda _, ran: ran, batches, lambda batch: batch)
 
     def map(
         self,
@@ -76,14 +81,21 @@ class StagedMachine:
                     MovingRanges(history, cores, frames, data_ids, before)
                     for data_ids, before in zip_longest(rescaled, ranges)
                 ]
+                if history == FROZEN:
+                    self.expect(frames.stop)
                 yield item, ranges
 
         def work(job: tuple[T, list[MovingRanges]]) -> R:
             item, ranges = job
+
+            def run_net(index: int, data: list[Array]) -> Run:
+                machine = self.machines[index]
+                if history == FROZEN:
+                    return machine.run_frozen(data)
+                return machine.run(data, ranges[index])
+
             try:
-                ran = self.run(
-                    inputs_of(item), lambda i, data: self.machines[i].run(data, ranges[i])
-                )
+                ran = self.run(inputs_of(item), run_net)
             finally:
                 for own in ranges:
                     own.abandon()

@@ -29,7 +29,8 @@ class WeightedKernel(Rescaling):
         assert isinstance(p, rp.WeightedParameters)
         self.weights_q, self.bias_q = p.weights_q, p.bias_q
         self.shift = fixed.SHIFT + layer.weight_bits - 8
-        self.bias = layer.params.bias.astype(np.int64)
+        self.has_bias = bool(layer.params.bias.size)
+        self.bias = (layer.params.bias if self.has_bias else np.zeros(outputs)).astype(np.int64)
         if abs(p.zero_weight) > 1 << 24:
             raise DeviceOverflowError(f"its zero weight is {p.zero_weight:,}")
         self.zero_weight = p.zero_weight
@@ -41,11 +42,11 @@ class WeightedKernel(Rescaling):
         self.prepare(weights.astype(np.float32 if small else np.float64))
 
     def whole_weights(self) -> Array:
-        return np.subtract(self.layer.params.weights, self.zero_weight, dtype=np.int32)
+        return np.asarray(np.subtract(self.layer.params.weights, self.zero_weight, dtype=np.int32))
 
     def bias_terms(self, input_q: Integers) -> Integers:
         """What the bias adds to the accumulator: a row for each frame, or one if they agree."""
-        factor = np.minimum(input_q * self.weights_q // self.bias_q, 1 << 40)
+        factor = np.minimum(input_q * self.weights_q // max(self.bias_q, 1), 1 << 40)
         factor = factor[:1] if len(factor) > 1 and (factor == factor[0]).all() else factor
         return fixed.shr(factor[:, None] * self.bias, 8)
 
@@ -59,7 +60,7 @@ class WeightedKernel(Rescaling):
     def accumulate(self, inputs: list[Tensor]) -> Accumulator:
         (x,) = inputs
         values, scale = self.products(x.data), x.q * self.weights_q
-        if self.bias.size:
+        if self.has_bias:
             bias = self.bias_terms(x.q)
             largest = int(np.abs(bias).max())
             if largest > fixed.INT32_MAX:

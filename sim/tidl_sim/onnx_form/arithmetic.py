@@ -17,6 +17,8 @@ from tidl_sim.onnx_form.rounding import SIGNED_ZERO, Linear, Rule, linear_forms,
 _ONE = np.float32(1)
 # Half of the least step of a product with K. Added to it, this leaves no ties to round.
 _TIE_BREAK = 2.0 ** -(fixed.SHIFT + 1)
+# Measured in ONNX Runtime: narrower groups run slower than these do.
+_LEAST_GROUP_INPUTS = 32
 
 
 class Value(NamedTuple):
@@ -45,6 +47,20 @@ class Filter(NamedTuple):
     def summing(cls, channels: int, window: Window) -> "Filter":
         return cls(np.ones((channels, 1, *window.kernel), np.int32), channels, window)
 
+    def with_wide_groups(self) -> "Filter":
+        """Narrow groups joined by zeros, since gathering their few bytes costs more than those."""
+        outputs, inputs, *kernel = self.weights.shape
+        if inputs == 1 and outputs == self.groups:  # depthwise, which has kernels of its own
+            return self
+        divisors = (n for n in range(1, self.groups) if self.groups % n == 0)
+        joined = next((n for n in divisors if n * inputs >= _LEAST_GROUP_INPUTS), self.groups)
+        groups = self.groups // joined
+        blocks = self.weights.reshape(groups, joined, -1, inputs, *kernel)
+        weights = np.zeros((*blocks.shape[:3], joined, inputs, *kernel), np.int32)
+        for index in range(joined):
+            weights[:, index, :, index] = blocks[:, index]
+        return Filter(weights.reshape(outputs, -1, *kernel), groups, self.window)
+
 
 class Arithmetic:
     """Weights are uint8 with a zero point, which is exact on every processor.
@@ -57,16 +73,23 @@ class Arithmetic:
         self.graph, self.signed_weights = graph, signed_weights
 
     def convolve(self, x: Value, taps: Filter, bias: Integers, rule: Rule) -> Value:
-        largest = largest_sum(taps.weights.reshape(len(bias), -1), x.signed)
-        largest += int(np.abs(bias).max())
+        """As QLinearConv, where that is proved exact."""
+        taps = taps.with_wide_groups()
         planes = list(self._planes(taps.weights))
-        # Half of the range is left for a form's offset.
-        fits = len(planes) == 1 and largest < fixed.INT32_MAX // 2
-        if fits and (forms := linear_forms(rule)):
-            results = [self._linear(x, taps, planes[0], bias, form) for form in forms]
-            y = results[0] if len(results) == 1 else self.graph.add("Max", *results)
-            return self._clipped(y, rule)
-        wide = rule.shift != fixed.SHIFT or largest >= fixed.FLOAT32_EXACT or len(planes) > 1
+        # Half of int32 is left for a form's offset.
+        fits = len(planes) == 1 and _largest(x, taps, bias) < fixed.INT32_MAX // 2
+        if not fits or not (forms := linear_forms(rule)):
+            return self.convolve_in_steps(x, taps, bias, rule)
+        results = [self._linear(x, taps, planes[0], bias, form) for form in forms]
+        y = results[0] if len(results) == 1 else self.graph.add("Max", *results)
+        return self._clipped(y, rule)
+
+    def convolve_in_steps(self, x: Value, taps: Filter, bias: Integers, rule: Rule) -> Value:
+        """As the accumulator, and then its rescaling."""
+        planes, largest = list(self._planes(taps.weights)), _largest(x, taps, bias)
+        if len(planes) > 1:  # the higher planes' sum is off by the lowest's
+            largest += largest_sum(planes[0][0].reshape(len(bias), -1), x.signed)
+        wide = rule.shift != fixed.SHIFT or largest >= fixed.FLOAT32_EXACT
         dtype = np.int64 if wide else np.float32
         sums = [self.graph.cast(self._products(x, taps, plane), dtype) for plane in planes]
         total = reduce(
@@ -159,3 +182,8 @@ class Arithmetic:
         if rule.held_limits != (0, 255):
             y = self.graph.add("Clip", y, *map(np.uint8, rule.held_limits))
         return Value(y, rule.signed)
+
+
+def _largest(x: Value, taps: Filter, bias: Integers) -> int:
+    """The most that the accumulator can reach."""
+    return largest_sum(taps.weights.reshape(len(bias), -1), x.signed) + int(np.abs(bias).max())

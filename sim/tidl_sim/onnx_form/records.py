@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tidl_proto.net import Descriptor
 from tidl_runtime.convolution import Convolver, Deconvolver
 from tidl_runtime.windows import Window, pair
 from tidl_sim import fixed
-from tidl_sim.fixed import Integers, byte_type
+from tidl_sim.fixed import Integers
 from tidl_sim.kernels import heads, merging, moving, pooling, weighted
 from tidl_sim.kernels.base import Kernel, Rescaling
 from tidl_sim.machine import Machine, Run
@@ -25,6 +25,11 @@ _POINT = Window((1, 1))
 INEXACT = (heads.SoftMaxKernel, heads.DetectionOutputKernel)
 
 
+def run_on_noise(machine: Machine) -> Run:
+    random = np.random.default_rng(0)
+    return machine.run([random.integers(0, 256, (1, *x.shape), np.uint8) for x in machine.inputs])
+
+
 def moved(graph: Builder, kernel: Kernel, x: str) -> list[str] | None:
     """The outputs of a record that only moves values, of whatever type; None for other records."""
     output = kernel.output
@@ -32,7 +37,7 @@ def moved(graph: Builder, kernel: Kernel, x: str) -> list[str] | None:
         return [graph.reshape(x, *output.shape)]
     if isinstance(kernel, moving.SliceKernel):
         ends = np.cumsum([0, *(part.channels for part in kernel.record.outputs)]).tolist()
-        return [graph.slice(x, 1, start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        return [graph.slice(x, 1, start, stop) for start, stop in pairwise(ends)]
     if isinstance(kernel, moving.CropKernel):
         p = kernel.record.parameters_as(rp.CropParameters)
         rows = graph.slice(x, 2, p.offset_h, p.offset_h + output.height)
@@ -81,11 +86,10 @@ class ExactForm:
                     self.graph.name(data, names[tensor.data_id])
 
     def _tabulated(self, chain: list[Kernel]) -> list[Value]:
-        """A curve's two records, or a PReLU, as a table. What that spares, the graph drops."""
+        """A curve's two records, or a BatchNorm, as a table. What that spares, the graph drops."""
         last = chain[-1]
-        is_prelu = isinstance(last, weighted.BatchNormKernel) and last.slopes.size
         if len(chain) < 2 or not tables.is_channelwise(chain):
-            if not is_prelu:
+            if not isinstance(last, weighted.BatchNormKernel):
                 return []
             chain = [last]
         source = chain[0].record.inputs[0]
@@ -129,17 +133,14 @@ class ExactForm:
         sums = self._sum_pool(inputs[0], kernel.record.inputs[0].channels, window, rule)
         return self._shaped(sums, kernel)
 
-    def _weighted(self, kernel: weighted.WeightedKernel, x: Value, q: Integers, rule: Rule) -> Value:
+    def _weighted(
+        self, kernel: weighted.WeightedKernel, x: Value, q: Integers, rule: Rule
+    ) -> Value:
         source, output = kernel.record.inputs[0], kernel.output
-        is_dense = isinstance(kernel, weighted.InnerProductKernel)
-        bias = np.zeros(output.size if is_dense else output.channels, np.int64)
-        if kernel.bias.size:
-            bias = kernel.bias_terms(q)[0]
+        bias = kernel.bias_terms(q)[0]
         if isinstance(kernel, weighted.ConvolutionKernel):
             return self._convolution(kernel, x, bias, rule)
         weights = kernel.whole_weights().reshape(len(bias), -1, 1, 1)
-        if not is_dense:
-            return self.arithmetic.convolve(x, Filter(weights, len(bias), _POINT), bias, rule)
         x = Value(self.graph.reshape(x.name, source.size, 1, 1), x.signed)
         y = self.arithmetic.convolve(x, Filter(weights, 1, _POINT), bias, rule)
         return Value(self.graph.reshape(y.name, *output.shape), y.signed)
@@ -176,7 +177,8 @@ class ExactForm:
         pixels = graph.transpose(graph.add("Concat", *phases, axis=1), 0, 2, 3, 1)
         blocks = graph.reshape(pixels, counts[1], stride[0], stride[1] * channels)
         y = graph.reshape(graph.transpose(blocks, 0, 2, 1, 3), *whole, channels)
-        y = graph.pad_map(graph.transpose(y, 0, 3, 1, 2), (0, 0), np.subtract(size, whole), "")
+        surplus = pair(np.subtract(size, whole))
+        y = graph.pad_map(graph.transpose(y, 0, 3, 1, 2), (0, 0), surplus, "")
         return Value(y, rule.signed)
 
     def _max_pool(self, x: Value, window: Window) -> Value:

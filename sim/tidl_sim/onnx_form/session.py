@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from tidl_runtime.convolution import Convolver
 from tidl_runtime.windows import Window
@@ -13,11 +14,13 @@ from tidl_sim.fixed import Array, Tensor, byte_type
 from tidl_sim.machine import Machine, Run
 from tidl_sim.onnx_form.arithmetic import Arithmetic, Filter, Value
 from tidl_sim.onnx_form.builder import Builder, Port
-from tidl_sim.onnx_form.records import INEXACT, ExactForm
+from tidl_sim.onnx_form.records import INEXACT, ExactForm, run_on_noise
 from tidl_sim.onnx_form.rounding import Rule
 
 _FRAMES = "frames"
 _ONLY_FATAL_MESSAGES = 4
+# What a release that lacks an operator, or a type for one, raises.
+_REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented)
 
 
 class Session:
@@ -33,7 +36,10 @@ class Session:
             else:
                 inside.append(index)
                 made.update(tensor.data_id for tensor in record.outputs)
-        wanted = [*machine.outputs, *(x for i in self.left for x in machine.kernels[i].record.inputs)]
+        wanted = [
+            *machine.outputs,
+            *(x for i in self.left for x in machine.kernels[i].record.inputs),
+        ]
         graph = Builder()
         form = ExactForm(graph, machine, example, signed_weights)
         for tensor in machine.inputs:
@@ -66,14 +72,15 @@ class Session:
 
 def open_session(machine: Machine) -> Session | None:
     """None unless it gives numpy's bytes, for the worst case and for this net on noise."""
-    signed_weights = next((signed for signed in (True, False) if is_exact_here(signed)), None)
-    if signed_weights is None:
+    example = run_on_noise(machine)
+    try:
+        signed_weights = is_exact_here(True)
+        if not signed_weights and not is_exact_here(False):
+            return None
+        session = Session(machine, example, signed_weights)
+        found = session.run({x.data_id: example.tensors[x.data_id] for x in machine.inputs})
+    except _REFUSALS:
         return None
-    random = np.random.default_rng(0)
-    noise = [random.integers(0, 256, (1, *tensor.shape), np.uint8) for tensor in machine.inputs]
-    example = machine.run(noise)
-    session = Session(machine, example, signed_weights)
-    found = session.run({x.data_id: example.tensors[x.data_id] for x in machine.inputs})
     same = all(np.array_equal(x.data, example.tensors[i].data) for i, x in found.items())
     return session if same else None
 
@@ -90,10 +97,14 @@ def is_exact_here(signed_weights: bool) -> bool:
         weights[::2] = -128
         window = Window((size, size))
         sums = Convolver(weights.astype(np.float64), groups, window)(data).astype(np.int64)
-        # The bias cancels the sum, so that an error of 1 shows. The longer shift has no QLinearConv.
-        for rule in (Rule.plain(1 << 16, True), Rule(1 << 30, 30, True, -128, 127)):
-            bias = -sums[0, :, 0, 0]
-            y = arithmetic.convolve(x, Filter(weights, groups, window), bias, rule)
+        # The bias cancels the sum and the scale is 1, so that an error of 1 shows.
+        taps, bias, rule = (
+            Filter(weights, groups, window),
+            -sums[0, :, 0, 0],
+            Rule.plain(1 << 16, 1),
+        )
+        for convolve in (arithmetic.convolve, arithmetic.convolve_in_steps):
+            y = convolve(x, taps, bias, rule)
             graph.output(y.name, Port("y", np.uint8, sums.shape))
             wanted.append(rule.held(np.zeros_like(sums)))
     found: Sequence[Array] = _started(graph).run(None, {x.name: data})

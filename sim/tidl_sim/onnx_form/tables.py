@@ -12,7 +12,7 @@ from tidl_sim.kernels.base import Kernel
 from tidl_sim.kernels.table import kernel_for
 from tidl_sim.kernels.weighted import BatchNormKernel, ConvolutionKernel
 from tidl_sim.onnx_form.arithmetic import Value
-from tidl_sim.onnx_form.builder import Builder, integers
+from tidl_sim.onnx_form.builder import Builder
 from tidl_sim.onnx_form.rounding import to_held, zero_of
 from tidl_sim.ranges import GivenRanges
 
