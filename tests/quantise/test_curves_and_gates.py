@@ -37,6 +37,18 @@ def tanh_gelu(net):
     return net.add("Mul", net.add("Add", ..., 1.0), net.add("Mul", x, 0.5))
 
 
+def erf_gelu(net):
+    x = net.top
+    net.add("Add", net.add("Erf", net.add("Div", x, 2**0.5)), 1.0)
+    return net.add("Mul", net.add("Mul", x, ...), 0.5)
+
+
+def elu_by_choice(net):
+    x = net.top
+    negative = net.add("Sub", net.add("Exp"), 1.0)
+    return net.add("Where", net.add("Greater", x, 0.0), x, negative)
+
+
 def mish(net):
     x = net.top
     net.add("Log", net.add("Add", net.add("Exp"), 1.0))
@@ -53,6 +65,9 @@ SPELLINGS = [
     ("hard-swish", gated_hard_swish),
     ("hard-swish", lambda net: net.add("HardSwish")),
     ("GELU", tanh_gelu),
+    ("GELU", erf_gelu),
+    ("ELU", elu_by_choice),
+    ("ELU", lambda net: net.add("Elu")),
     ("Mish", mish),
     ("an activation", sigmoid_by_exp),
     ("tanh", lambda net: net.add("Tanh")),
@@ -95,6 +110,8 @@ def test_any_spelling_becomes_one_curve_that_keeps_the_function(name, spell):
         lambda net: net.add("Log", net.add("Relu")),
         lambda net: net.add("Div", 1.0, ...),
         lambda net: net.add("Floor"),
+        lambda net: net.add("Sign"),
+        lambda net: net.add("Sin"),
         lambda net: net.add("Pow", ..., 3.0),
         lambda net: net.add("Sqrt", net.add("Relu")),
     ],

@@ -28,7 +28,8 @@ def records_with_qs():
 @pytest.mark.parametrize("ratio", [0.13, 0.4, 0.77, 1.3, 5])
 def test_flooring_an_eltwise_factor_loses_nothing(ratio):
     net = OnnxNet(SHAPE)
-    first = net.conv(3, 4)
+    net.conv(3, 4)
+    first = net.add("LeakyRelu")  # or the two branches would be merged into one convolution
     net.add("Add", first, net.add("Conv", "data", ratio * net.normal(4, 3, 3, 3)))
     net.conv(4, 4, (1, 1))
     import_model(net.config(quantSkipSteps="ranges"))

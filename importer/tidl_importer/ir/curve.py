@@ -17,8 +17,8 @@ _GRID = floats(np.arange(-64, 64 + _SPACING, _SPACING))
 # How much its slope may change, relative to the steepest: in all, and in the grid's outer half.
 # GELU's changes by 1.4 in all, and a bell's by 4.
 _MOST_BENDING, _MOST_OUTER_BENDING = 5, 0.05
-# A jump looks twice as steep on a grid that is twice as fine. A bend looks about the same.
-_JUMP = 1.3
+# On a grid 4 times as coarse, a jump looks at most half as steep, and a bend about the same.
+_COARSER, _JUMP = 4, 1.3
 # A function is flat where it stays this near its limit, relative to its rise from -4 to 4.
 # That is under half a step of a byte.
 _FLAT = 0.002
@@ -93,7 +93,8 @@ class Curve(Rescaled):
             return False
         slopes = np.diff(self._values) / _SPACING
         steepest, bends = np.abs(slopes).max(), np.abs(np.diff(slopes))
-        coarsely = np.abs(slopes[1:] + slopes[:-1]).max() / 2
+        coarsely = np.abs(self._values[_COARSER:] - self._values[:-_COARSER]).max()
+        coarsely /= _COARSER * _SPACING
         outer = np.abs(_GRID[1:-1]) > _GRID[-1] / 2
         return bool(
             0 < steepest < _JUMP * coarsely
