@@ -1,0 +1,1 @@
+"""Tiny nets with which a board settles what the simulator assumes, and their verdicts."""
