@@ -42,7 +42,9 @@ class WrittenProbes(Result):
 
     def sections(self) -> list[Section]:
         nets, timed = sum(len(rule.probes) for rule in rules()), len(timed_probes())
-        line = f"Wrote {nets} nets for {len(rules())} rules, and {timed} for timing, to {self.folder}."
+        line = (
+            f"Wrote {nets} nets for {len(rules())} rules, and {timed} for timing, to {self.folder}."
+        )
         fields = {"folder": str(self.folder), "rules": len(rules()), "nets": nets + timed}
         quoted = shlex.quote(str(self.folder))
         steps = [
@@ -87,10 +89,12 @@ class ProbeVerdict(Result):
             )
         elif not self.ok:
             lines.append(
-                "Do not trust a net that depends on a failed rule: `tidl check` lists a net's rules."
+                "Do not trust a net that depends on a failed rule; `tidl check` lists its rules."
             )
         if any(f.outcome == Outcome.NOT_RUN for verdict in self.rules for f in verdict.findings):
-            lines.append(f"Some probes have no result: run {SCRIPT} again, and it goes on with them.")
+            lines.append(
+                f"Some probes have no result: run {SCRIPT} again, and it goes on with them."
+            )
         lines.append(
             f"Please report {self.path} in an issue, whatever it shows, with the names of the board"
             " and its image and what `tidl --version` prints."

@@ -20,7 +20,9 @@ def rule_table(verdicts: list[RuleVerdict]) -> Section:
         }
         for verdict in verdicts
     ]
-    return Section("Rules", fields={"rules": fields}, table=Table(("<Result", "<On", "<Rule"), rows))
+    return Section(
+        "Rules", fields={"rules": fields}, table=Table(("<Result", "<On", "<Rule"), rows)
+    )
 
 
 def doubts(verdicts: list[RuleVerdict]) -> Section:

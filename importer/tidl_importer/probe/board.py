@@ -89,15 +89,23 @@ def in_own_process(job: dict[str, Any], timeout: float) -> dict[str, Any]:
     """What `run_net` gives for the job or, for an empty job, what `describe_board` gives."""
     with tempfile.TemporaryDirectory() as folder:
         answer, log = Path(folder, "answer.json"), Path(folder, "log.txt")
-        command = [sys.executable, str(Path(__file__).resolve()), "--job", json.dumps(job), str(answer)]
-        with log.open("wb") as stream:
-            try:
+        command = [
+            sys.executable,
+            str(Path(__file__).resolve()),
+            "--job",
+            json.dumps(job),
+            str(answer),
+        ]
+        code = None
+        try:
+            with log.open("wb") as stream:
                 code = subprocess.call(command, stdout=stream, stderr=stream, timeout=timeout)
-                status = "aborted" if code < 0 else "refused"
-            except subprocess.TimeoutExpired:
-                code, status = -1, "hung"
-        if code != 0 and shutil.which(FREE_MEMORY[0]):
-            subprocess.call(FREE_MEMORY, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            status = "aborted" if code < 0 else "refused"
+        except subprocess.TimeoutExpired:
+            status = "hung"
+        finally:
+            if code != 0 and shutil.which(FREE_MEMORY[0]):
+                subprocess.call(FREE_MEMORY, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         if answer.exists():
             return dict(json.loads(answer.read_text()))
         return {"status": status, "log": log.read_bytes().decode(errors="replace")[-LOG_LENGTH:]}
@@ -156,7 +164,9 @@ def run_all(names: list[str], timeout: float) -> None:
         if board[core] and record({"name": CONTROL, "cores": core}, results, timeout)
     ]
     if not working:
-        sys.exit(f"No core ran the control net; see {RESULTS}. Stop other users of TIDL, or reboot.")
+        sys.exit(
+            f"No core ran the control net; see {RESULTS}. Stop other users of TIDL, or reboot."
+        )
     for job in plan["jobs"]:
         cores, done = job["cores"].split("+"), f"{job['name']} on {job['cores']}" in results["runs"]
         wanted = job["name"] in names if names else not done
@@ -167,7 +177,9 @@ def run_all(names: list[str], timeout: float) -> None:
         # A core that is stuck would make every later net look refused.
         for core in cores:
             if in_own_process({"name": CONTROL, "cores": core}, timeout)["status"] != "ran":
-                sys.exit(f"The {core} no longer runs anything. Reboot, and run this again to go on.")
+                sys.exit(
+                    f"The {core} no longer runs anything. Reboot, and run this again to go on."
+                )
     print(f"Done. Copy {RESULTS} to the PC, for `tidl probe DIR --results results.json`.")
 
 

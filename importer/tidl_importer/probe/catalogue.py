@@ -173,7 +173,11 @@ PLANS = {
         (r.shift_of(16), r.shift_of(20), r.shift_of(24)),
     ),
     "an accumulator whose Q or peak is above any in TI's nets": _Plan(
-        {"large-accumulator-q": nets.large_accumulator_q, "large-average-q": nets.large_average_q, "large-peak": nets.large_peak},
+        {
+            "large-accumulator-q": nets.large_accumulator_q,
+            "large-average-q": nets.large_average_q,
+            "large-peak": nets.large_peak,
+        },
         (r.shift_of(24),),
     ),
     "a tensor whose Q is above any in TI's nets": _Plan(
@@ -231,9 +235,7 @@ _OTHER_RULES = (
     (
         "a ReLU6 whose range is above its clip",
         "the accumulator is clipped; TI's files cannot tell that from a capped range",
-        _Plan(
-            {"relu6-clip": convolution(relu=ReluType.RELU6, q=2000, headroom=2)}, (r.UNCLIPPED,)
-        ),
+        _Plan({"relu6-clip": convolution(relu=ReluType.RELU6, q=2000, headroom=2)}, (r.UNCLIPPED,)),
     ),
     (
         "EltWise sum",

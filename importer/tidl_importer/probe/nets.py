@@ -52,6 +52,7 @@ def convolution(
     size: Pair = _SIZE,
     signed_input: bool = False,
     method: int = 0,
+    relu: ReluType | None = None,
     **options: Any,
 ) -> Recipe:
     """`channels` are its inputs and outputs, and `options` those of `Builder.conv`."""
@@ -59,7 +60,7 @@ def convolution(
     def recipe(b: Builder) -> Trial:
         b.stride_offset_method = method
         x = _features(b, size, channels[0], signed_input)
-        return b.show(b.conv(x, channels[1], window, **{"relu": None, **options}))
+        return b.show(b.conv(x, channels[1], window, relu=relu, **options))
 
     return recipe
 
@@ -70,12 +71,15 @@ def depthwise(window: Window = SAME_3X3, method: int = 1, **options: Any) -> Rec
 
 def deconvolution(bias: bool, signed: bool) -> Recipe:
     window = square(4, stride=2, pad=1)
-    return convolution(window, size=(3, 4), signed_input=signed, groups=8, transposed=True, bias=bias)
+    return convolution(
+        window, size=(3, 4), signed_input=signed, groups=8, transposed=True, bias=bias
+    )
 
 
 def wide_dense_kernel(b: Builder) -> Trial:
-    x = b.conv(_features(b, (4, 128)), 16, dense=True)
-    return b.finish(b.inner_product(b.pool(x, square(2, stride=2)), 64))
+    """Too large to be copied to the output, so random sums of the map stand for it."""
+    x = b.conv(_features(b, (2, 128)), 16, dense=True)
+    return b.finish(b.inner_product(x, 128))
 
 
 def large_accumulator_q(b: Builder) -> Trial:
@@ -85,8 +89,8 @@ def large_accumulator_q(b: Builder) -> Trial:
 
 
 def large_average_q(b: Builder) -> Trial:
-    """An average's is 4,096 times its input's, here about 50 million."""
-    x = _features(b, channels=32, headroom=_AVERAGE_HEADROOM, q=12_000)
+    """An average's is 4,096 times its input's, here 45 million."""
+    x = _features(b, channels=32, headroom=2, q=11_000)
     return b.show(b.global_pool(x, average=True))
 
 
@@ -132,7 +136,9 @@ def eltwise(kind: EltwiseType, signed: tuple[bool, bool], relu: ReluType | None 
     def recipe(b: Builder) -> Trial:
         x = b.input((3, *_SIZE))
         # Far apart, so that formulas for the result's Q disagree, and with a ratio of 588.8 / 256.
-        first, second = (b.conv(x, relu=_relu(s), q=q) for s, q in zip(signed, (2000, 4600), strict=True))
+        first, second = (
+            b.conv(x, relu=_relu(s), q=q) for s, q in zip(signed, (2000, 4600), strict=True)
+        )
         return b.show(b.eltwise(first, second, kind, relu))
 
     return recipe
@@ -147,10 +153,15 @@ def argmax(b: Builder) -> Trial:
 
 def detection(on_dsp: bool) -> Recipe:
     def recipe(b: Builder) -> Trial:
-        x = _features(b, (3, 4))
-        head = PriorHead((4, 3), (64, 48), (16, 16), 0.5, (0.1, 0.1, 0.2, 0.2), ((36, 36), (40, 30)))
+        x = _features(b, (4, 6))
+        head = PriorHead(
+            (6, 4), (96, 64), (16, 16), 0.5, (0.1, 0.1, 0.2, 0.2), ((36, 36), (40, 30))
+        )
+        # A cell's two priors score alike, so that one must often suppress the other.
+        twins = np.tile(b.weights(4, 8, 3, 3), (2, 1, 1, 1))
         # These Qs make offsets and logits of up to 2 and 3.
-        offsets, scores = b.conv(x, 8, relu=None, q=16_000), b.conv(x, 8, relu=None, q=11_000)
+        offsets = b.conv(x, relu=None, q=16_000)
+        scores = b.conv(x, relu=None, weights=twins, q=11_000)
         if on_dsp:
             b.group = DSP_GROUP
         return b.finish(b.detection(offsets, scores, head))
