@@ -149,7 +149,7 @@ def zero_border(usual, data, window):
 def counts_inside(usual, kernel, inputs):
     result, (x,) = usual(kernel, inputs), inputs
     full = usual(kernel, [Tensor(np.ones_like(x.data), x.q)]).values
-    weight = 4096 // np.prod(pooling._window(kernel.record).kernel)
+    weight = 4096 // np.prod(pooling.pooling_window(kernel.record).kernel)
     return base.Accumulator(result.values / weight * (4096 // (full / weight)), result.q)
 
 
@@ -175,8 +175,13 @@ def unsigned_inputs(usual, kernel, inputs):
     return usual(kernel, [Tensor(x.data.view(np.uint8), x.q) for x in inputs])
 
 
+def in_32_bits(usual, values, k, signed, shift, rectified, ceiling):
+    product = (values.clip(0).astype(np.int64) * k[0] + 2**31) % 2**32 - 2**31
+    return ((product + 2**15) >> 16).clip(0, 255).astype(np.uint8)
+
+
 def ranges_always(history):
-    return lambda usual, moving, _, *rest: usual(moving, history, *rest)
+    return lambda usual, machine, frames, _: usual(machine, frames, history)
 
 
 def reversed_outputs(usual, run):
@@ -216,8 +221,9 @@ CHANGES = [
         lambda usual, q: 100 * usual(q),
         "only the end of the range",
     ),
+    ("a ReLU6 whose accumulator goes far past its clip", fixed, "rescale", in_32_bits, "overflows"),
     *(
-        (subject, ranges.MovingRanges, "__init__", ranges_always(history), words)
+        (subject, Machine, "stream", ranges_always(history), words)
         for subject, history, words in [
             ("frozen ranges", ranges.BOARD_DEFAULT, "move as by default"),
             ("moving ranges", ranges.History(20, 20), "quantHistoryParam1 applies"),

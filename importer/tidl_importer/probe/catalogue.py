@@ -238,6 +238,18 @@ _OTHER_RULES = (
         _Plan({"relu6-clip": convolution(relu=ReluType.RELU6, q=2000, headroom=2)}, (r.UNCLIPPED,)),
     ),
     (
+        "a ReLU6 whose accumulator goes far past its clip",
+        "it saturates, as the steep ramps that make other activations need",
+        _Plan(
+            {
+                "relu6-steep": convolution(
+                    POINTWISE, (16, 16), (4, 6), groups=2, relu=ReluType.RELU6, q=25
+                )
+            },
+            (r.OVERFLOWS, r.WRAPS),
+        ),
+    ),
+    (
         "EltWise sum",
         "its factors are floored, which fits the ranges of TI's MobileNetV2",
         _Plan({"sum": eltwise(_SUM, (True, True))}, (r.ROUNDED_FACTORS,)),
@@ -257,7 +269,13 @@ def built(recipes: dict[str, Recipe]) -> list[Probe]:
 @cache
 def rules() -> tuple[Rule, ...]:
     """The control, then every assumption in the order of their list, then the other rules."""
-    control = _Plan({CONTROL: nets.control, "control-signed": nets.signed_control})
+    control = _Plan(
+        {
+            CONTROL: nets.control,
+            "control-signed": nets.signed_control,
+            "control-average": nets.global_pooling(average=True, flat=True),
+        }
+    )
     planned = [
         (CONTROL, "the rules that TI's files verify hold on this board", control),
         *((a.subject, a.rule, PLANS.get(a.subject, _Plan({}))) for a in ASSUMPTIONS),

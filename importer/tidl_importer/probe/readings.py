@@ -12,9 +12,8 @@ from tidl_runtime.boxes import DETECTION_FLOATS
 from tidl_runtime.windows import Window, max_pool, sum_pool
 from tidl_sim import fixed
 from tidl_sim.fixed import Array, Integers, Tensor
-from tidl_sim.kernels.base import Accumulator, Kernel, LayerResult, Rescaling, StoredLayer
-from tidl_sim.kernels.pooling import AVERAGE_ONE
-from tidl_sim.kernels.table import kernel_for
+from tidl_sim.kernels.base import Accumulator, Kernel, LayerResult, Rescaling
+from tidl_sim.kernels.pooling import AVERAGE_ONE, pooling_window
 from tidl_sim.kernels.weighted import WeightedKernel
 from tidl_sim.machine import Machine
 from tidl_sim.ranges import FROZEN, GivenRanges, History, Ranges
@@ -24,9 +23,9 @@ Compute = Callable[[Kernel, list[Tensor]], Tensor]
 
 
 class _Replaced(Kernel):
-    def __init__(self, layer: StoredLayer, compute: Compute) -> None:
-        super().__init__(layer)
-        self.usual, self.compute = kernel_for(layer), compute
+    def __init__(self, usual: Kernel, compute: Compute) -> None:
+        super().__init__(usual.layer)
+        self.usual, self.compute = usual, compute
 
     def run(self, inputs: list[Tensor], ranges: Ranges) -> LayerResult:
         return LayerResult([self.compute(self.usual, inputs)])
@@ -34,9 +33,8 @@ class _Replaced(Kernel):
 
 def _computed(text: str, compute: Compute) -> Reading:
     def output(trial: Trial) -> bytes:
-        machine, index = trial.machine(), trial.tested
-        layer = StoredLayer.of(machine.net, machine.net.records[index], machine.params[index])
-        machine.kernels[index] = _Replaced(layer, compute)
+        machine = trial.machine()
+        machine.kernels[trial.tested] = _Replaced(machine.kernels[trial.tested], compute)
         return trial.output(machine)
 
     return Reading(text, output)
@@ -75,9 +73,9 @@ def _rescaled(kernel: Kernel, accumulator: Accumulator, shift: int = fixed.SHIFT
 
 
 def _pool_window(kernel: Kernel) -> Window:
-    p = kernel.record.parameters_as(rp.PoolParameters)
-    window = Window((p.kernel_h, p.kernel_w), (p.stride_h, p.stride_w), before=(p.pad_h, p.pad_w))
-    return window.giving(kernel.record.inputs[0].shape[1:], kernel.output.shape[1:])
+    window = pooling_window(kernel.record)
+    assert window
+    return window
 
 
 def _rounded_down(kernel: Kernel, inputs: list[Tensor]) -> Tensor:
@@ -91,6 +89,13 @@ def _wrapped(kernel: Kernel, inputs: list[Tensor]) -> Tensor:
     k = fixed.multiplier(_peak(kernel), kernel.output.signed)
     values = _accumulator(kernel, inputs).values.astype(np.int64)
     return Tensor(fixed.shr(values * k[0], fixed.SHIFT).astype(np.uint8), _usual(kernel, inputs).q)
+
+
+def _overflowing(kernel: Kernel, inputs: list[Tensor]) -> Tensor:
+    k = fixed.multiplier(_peak(kernel), kernel.output.signed)
+    product = _accumulator(kernel, inputs).values.clip(0).astype(np.int64) * k[0]
+    data = fixed.shr(product.astype(np.int32).astype(np.int64), fixed.SHIFT).clip(0, 255)
+    return Tensor(data.astype(np.uint8), _usual(kernel, inputs).q)
 
 
 def _last_largest(kernel: Kernel, inputs: list[Tensor]) -> Tensor:
@@ -226,6 +231,7 @@ UNCLIPPED = _computed(
     "only the end of the range clips",
     lambda kernel, inputs: _rescaled(kernel, _accumulator(kernel, inputs)),
 )
+OVERFLOWS = _computed("it is rescaled before it is clipped, and overflows 32 bits", _overflowing)
 ROUNDED_FACTORS = _computed("the factors are rounded to the nearest", _rounded_factors)
 LAST_WINS = _computed("the last of equal channels wins", _last_largest)
 AVERAGES_INSIDE = _computed("it divides by the part of the window inside the map", _average_inside)
