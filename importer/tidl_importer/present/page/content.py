@@ -1,96 +1,98 @@
-"""The report's data, and the one file that holds it with its style and script."""
+"""The report's data, and the one file that holds it with its styles and scripts."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from importlib import resources
-from typing import Any
 
-from tidl_importer.bundle.subject import Subject
-from tidl_importer.diagnose.findings import Row
-from tidl_importer.ir import ops
 from tidl_importer.present.json_text import to_json_text
 from tidl_importer.present.net import NetView
+from tidl_importer.present.page.answers import Sample
+from tidl_importer.present.page.layers import Layer, places_of
 from tidl_importer.present.page.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
-from tidl_importer.present.page.pictures import feature_maps, histogram
 from tidl_importer.present.sections import Section
-from tidl_proto.params import decode_params
+from tidl_sim.assumptions import assumptions_of
 
-Layers = list[dict[str, Any]]
-_HOST: dict[str, Any] = {"type": "Host", "outputs": [], "parameters": {}, "eve_ms": 0, "dsp_ms": 0}
-
-
-def layers_with_weights(view: NetView) -> list[Layers]:
-    """For each net."""
-    nets = []
-    for own in (view, *view.later):
-        nets.append(own.layers())
-        stored = decode_params(own.params, own.net, "params") if own.params else []
-        for layer, params in zip(nets[-1], stored, strict=False):
-            if params.weights.size:
-                levels = 16 ** (own.net.weight_bytes + 1)
-                layer["histogram"] = histogram(params.weights, "Stored weights", levels)
-    return nets
+_STYLES = ("theme", "page", "answers", "explorer")
+# Each may use those before it. The last starts the page.
+_SCRIPTS = (
+    "common", "names", "measures", "summary", "answers", "rankings", "graph", "panel", "find",
+    "main",
+)  # fmt: skip
 
 
-def layers_with_errors(view: NetView, subject: Subject, rows: list[Row]) -> list[Layers]:
-    """For each net, its layers with their figures, and their feature maps on the first sample."""
-    nets = [own.layers() for own in (view, *view.later)]
-    pairing, batch = subject.pairing, subject.samples.batch([0])
-    ran = pairing.staged.run(batch.data)
-    floats, _ = pairing.references(batch, ran, pairing.links.values())
-    # A record with several outputs shows its first, so that one is written last.
-    for link, row in reversed(list(zip(pairing.links.values(), rows, strict=True))):
-        layers, tensors = nets[link.net], ran.runs[link.net].tensors
-        node, layer, tensor = link.node, layers[link.index], tensors[link.tensor.data_id]
-        layer |= {"name": layer["name"] or link.name, "q": int(tensor.q[0]), "error": asdict(row)}
-        if not isinstance(node.op, ops.Detection):
-            fixed, reference = link.comparable(link.decode(tensors), floats[node], layer["q"])
-            if len(node.shape) == 3 and reference.ndim == 2 and reference.size % node.shape[1] == 0:
-                fixed, reference = (x.reshape(1, -1, *node.shape[1:]) for x in (fixed, reference))
-            layer["maps"] = feature_maps(fixed[0], reference[0])
-            layer["histogram"] = histogram(tensor.data, "Bytes on the first sample frame")
-    return nets
+@dataclass(frozen=True)
+class Opening:
+    """What the page says first."""
 
-
-def _in_one_graph(view: NetView, nets: list[Layers]) -> tuple[Layers, list[list[int]]]:
-    """Every stage's layers, with one for a whole host stage, and the places of those they read."""
-    layers: Layers = []
-    sources: list[list[int]] = []
-    waiting, ends = iter(nets), list[int]()
-    for number, stage in enumerate(view.stages or [None], 1):
-        start = len(layers)
-        if stage and stage.on == "host":
-            layers.append(
-                _HOST | {"name": f"stage {number}, on the host", "model_layers": stage.model_layers}
-            )
-            layers[-1] |= {"macs": stage.macs, "detail": f"about {stage.milliseconds:.1f} ms"}
-            sources.append(ends)
-            ends = [start]
-            continue
-        own = next(waiting, [])
-        writers = {out["data_id"]: start + x["index"] for x in own for out in x["outputs"]}
-        layers += own
-        sources += [list(dict.fromkeys(map(writers.__getitem__, x["inputs"]))) or ends for x in own]
-        ends = [start + layer["index"] for layer in own if not layer["outputs"]]
-    return layers, sources
+    title: str
+    # "good", "warning", "bad", or "" for a net that was not checked.
+    style: str
+    headline: str
+    explanation: str
+    sections: Sequence[Section] = ()
+    # The place of the layer to look at, in a report that fails.
+    failing: int | None = None
 
 
 def page(
-    title: str, verdict: Section, sections: list[Section], view: NetView, nets: list[Layers]
+    opening: Opening, view: NetView, layers: list[Layer], samples: Sequence[Sample] = ()
 ) -> bytes:
-    """The data goes in as JSON with no "<", and the script sets only text, so names stay text."""
-    layers, sources = _in_one_graph(view, nets)
+    """The data goes in as JSON with no "<", and the scripts set only text, so names stay text."""
+    first, costs, others = _sorted_sections(view)
+    reads = [list(dict.fromkeys(own.source for own in layer.inputs)) for layer in layers]
     content = {
-        "title": title,
-        "verdict": " ".join(verdict.lines),
-        "style": verdict.style or "quiet",
-        "sections": {
-            section.title: section.lines for section in sections if section.title and section.lines
-        },
-        "layers": layers,
-        "layout": asdict(lay_out(sources)) | {"node": [NODE_WIDTH, NODE_HEIGHT]},
+        "opening": vars(opening) | {"sections": _shown([*opening.sections, *first])},
+        "assumptions": _assumptions(view, layers),
+        "samples": list(map(asdict, samples)),
+        "costs": _shown(costs),
+        "sections": _shown(others),
+        "layers": list(map(asdict, layers)),
+        "layout": asdict(lay_out(reads)) | {"node": [NODE_WIDTH, NODE_HEIGHT]},
     }
-    folder = resources.files("tidl_importer.present.page")
-    html = folder.joinpath("page.html").read_text("utf-8")
-    for mark, file in (("/*style*/", "page.css"), ("/*script*/", "page.js")):
-        html = html.replace(mark, folder.joinpath(file).read_text("utf-8"))
-    return html.replace("/*data*/", to_json_text(content).replace("<", "\\u003c")).encode()
+    data = to_json_text(content).replace("<", "\\u003c")
+    styles = "\n".join(_read(f"styles/{name}.css") for name in _STYLES)
+    scripts = "\n".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
+    return _read("page.html").format(styles=styles, data=data, scripts=scripts).encode()
+
+
+def _read(name: str) -> str:
+    return resources.files("tidl_importer.present.page").joinpath(name).read_text("utf-8")
+
+
+def _sorted_sections(view: NetView) -> tuple[list[Section], list[Section], list[Section]]:
+    """Those for the opening, those about cost, and the rest.
+
+    The page has its own forms of the tables of layers and stages, and of the assumed rules.
+    """
+    first, costs, others = [], [], []
+    about_layers = view.layer_sections()
+    for section in view.sections():
+        if section in about_layers:
+            costs.append(Section(section.title, section.lines))
+        elif section.style in ("warning", "bad"):
+            first.append(section)
+        elif not section.fields.keys() & {"assumptions", "notes"}:
+            others.append(section)
+    return first, costs, others
+
+
+def _shown(sections: Sequence[Section]) -> list[dict[str, object]]:
+    return [
+        {"title": x.title, "lines": x.lines, "style": x.style, "table": x.table}
+        for x in sections
+        if x.lines or x.table
+    ]
+
+
+def _assumptions(view: NetView, layers: list[Layer]) -> list[dict[str, object]]:
+    """Each assumed rule once, with the places of the layers that rest on it."""
+    places = places_of(layers)
+    found: dict[tuple[str, str], list[int]] = {}
+    for net, own in enumerate([view, *view.later], 1):
+        for assumption, records in assumptions_of(own.net).items():
+            resting = found.setdefault((assumption.subject, assumption.rule), [])
+            resting += [places[net, index] for index in records]
+    return [
+        {"subject": subject, "rule": rule, "layers": resting}
+        for (subject, rule), resting in found.items()
+    ]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-NODE_WIDTH, NODE_HEIGHT = 190, 42
-_LANE_WIDTH, _GAP, _ROW = 6, 14, 72
+NODE_WIDTH, NODE_HEIGHT = 250, 58
+_LANE_WIDTH, _GAP, _ROW = 4, 14, 84
 
 
 @dataclass(eq=False)
