@@ -69,7 +69,8 @@ def report_on(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def classifier_report(report_on):
-    return report_on(small_classifier(), frames=64, layersGroupId="auto")
+    """Its SoftMax runs on the DSP."""
+    return report_on(small_classifier(), frames=64, layersGroupId="0 1 1 1 1 1 1 1 1 2 0")
 
 
 @pytest.fixture(scope="session")

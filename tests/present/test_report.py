@@ -39,10 +39,9 @@ def test_it_opens_on_its_verdict(show, classifier_report, width):
 
 
 def test_missing_binaries_inexact_rewrites_and_assumed_rules_are_on_screen(show):
-    net = OnnxNet()
-    net.conv(3, 8)
-    net.add("HardSwish")
-    net.conv(8, 8)
+    net = OnnxNet((3, 12, 12))
+    corners = {"coordinate_transformation_mode": "align_corners"}
+    net.add("Resize", ..., "", [1.0, 1, 2, 2], mode="linear", **corners)
     config = net.config()
     page = show(write_report(config).file, 400)
     told = page.inner_text("#warnings")

@@ -92,7 +92,7 @@ def _report_on_import(subject: Subject, path: Path, progress: Progress) -> Repor
     start = opening.checked(
         draft.job.settings.model.name,
         comparison.title,
-        [inexact, *(section for section in comparison.sections() if section.title)],
+        [*(section for section in comparison.sections() if section.title), inexact],
         comparison.first_difference,
         layers,
     )

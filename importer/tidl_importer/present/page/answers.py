@@ -7,14 +7,14 @@ import numpy as np
 
 from tidl_importer.bundle.subject import Subject
 from tidl_importer.present.page.pictures import as_jpeg, feature_maps
+from tidl_importer.samples.contract import SIGNED_MIDDLE
 from tidl_importer.samples.listing import Kind
+from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
+from tidl_importer.verify.pairing import Pairing
 from tidl_runtime.answers import Answer, Boxes, Classes, Mask, Points, Values, name_of
 from tidl_runtime.pictures import Placement
 from tidl_runtime.tasks import Task
-from tidl_importer.samples.contract import SIGNED_MIDDLE
-from tidl_importer.samples.reading import Batch
-from tidl_importer.verify.pairing import Pairing
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 

@@ -44,10 +44,11 @@ def checked(
 
 
 def inexact_rewrites(draft: Draft, changes: dict[str, float]) -> Section:
-    """What they cost each output, and which they are. Nothing, if they change no output."""
+    """Which they are. They are a warning where they change an output even in float."""
     inexact = [rewrite for rewrite in draft.rewrites if not rewrite.exact]
-    lines = imports.rewrites(inexact, changes).lines if changes else []
-    return Section("Inexact rewrites", lines, style="warning")
+    lines = imports.rewrites(inexact, changes).lines
+    title = "Inexact rewrites, whose cost is part of the error against the float model"
+    return Section(title, lines, style="warning" if changes else "")
 
 
 def _failing_layer(layers: list[Layer], name: str) -> int:
