@@ -12,7 +12,7 @@ from tidl_runtime.windows import Pair
 
 DETECTION_FLOATS = 7
 # A box this many times e larger than its prior is nonsense; the limit keeps it finite.
-_MAX_LOG_SIZE = 30
+MAX_LOG_SIZE = 30
 
 
 class CodeType(IntEnum):
@@ -45,7 +45,7 @@ def detect(
     """
     offsets, scores = (x.reshape(len(x), len(priors), -1) for x in (offsets, scores))
     if planar:
-        offsets, scores = _by_prior(offsets, heads), softmax_along(_by_prior(scores, heads), 2)
+        offsets, scores = by_prior(offsets, heads), softmax_along(by_prior(scores, heads), 2)
     result = np.zeros((len(scores), keep_top_k, DETECTION_FLOATS), np.float32)
     result[:, :, 0] = -1
     for rows, frame_offsets, frame_scores in zip(result, offsets, scores):
@@ -61,7 +61,7 @@ def detect(
     return result
 
 
-def _by_prior(planar: Array, heads: list[Pair]) -> Array:
+def by_prior(planar: Array, heads: list[Pair]) -> Array:
     """From the device's order, [head][prior][value][row][column], to frames x priors x values."""
     frames, _, values = planar.shape
     parts = np.split(planar, np.cumsum([count for count, _ in heads])[:-1], axis=1)
@@ -78,7 +78,7 @@ def _decoded(moves: Array, priors: Array, code_type: CodeType) -> Array:
         scale = np.tile(sizes, 2) if code_type == CodeType.CORNER_SIZE else 1
         return np.asarray(priors + moves * scale)
     centres = (priors[:, :2] + priors[:, 2:]) / 2 + moves[:, :2] * sizes
-    half = np.exp(np.minimum(moves[:, 2:], _MAX_LOG_SIZE)) * sizes / 2
+    half = np.exp(np.minimum(moves[:, 2:], MAX_LOG_SIZE)) * sizes / 2
     return np.concatenate([centres - half, centres + half], axis=1)
 
 

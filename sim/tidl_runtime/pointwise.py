@@ -13,7 +13,7 @@ from tidl_runtime.arrays import Array, floats
 _ERF_P = 0.3275911
 _ERF_POLYNOMIAL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
 # From the paper that defines GELU (Hendrycks and Gimpel, 2016).
-_GELU_CUBIC = 0.044715
+GELU_CUBIC = 0.044715
 
 
 def sigmoid(x: Array) -> Array:
@@ -33,7 +33,7 @@ def erf(x: Array) -> Array:
 
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     if approximate:
-        gate = np.tanh((2 / np.pi) ** 0.5 * x * (1 + _GELU_CUBIC * x * x))
+        gate = np.tanh((2 / np.pi) ** 0.5 * x * (1 + GELU_CUBIC * x * x))
     else:
         gate = erf(x * 0.5**0.5)
     return np.asarray(0.5 * x * (1 + gate))

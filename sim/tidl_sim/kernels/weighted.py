@@ -96,15 +96,20 @@ class ConvolutionKernel(WeightedKernel):
         self.unpooled_size = output
         if self.record.type == LayerType.Deconv2D:
             self.window = window
-            by_input = weights.reshape(p.groups, p.in_channels // p.groups, -1, *window.kernel)
-            weights = by_input.swapaxes(1, 2).reshape(p.out_channels, -1, *window.kernel)
-            self.convolve = Deconvolver(weights, p.groups, window, size, output)
+            self.convolve = Deconvolver(self.filters(weights), p.groups, window, size, output)
             return
         if self.record.stride_offset_method and any(window.before):
             window = window.same(size)
-        weights = weights.reshape(p.out_channels, -1, *window.kernel)
         self.window = window.giving(size, output)
-        self.convolve = Convolver(weights, p.groups, self.window)
+        self.convolve = Convolver(self.filters(weights), p.groups, self.window)
+
+    def filters(self, weights: Array) -> Array:
+        """From the stored order to outputs x inputs of a group x height x width."""
+        p, kernel = self.p, (self.p.kernel_h, self.p.kernel_w)
+        if self.record.type == LayerType.Deconv2D:
+            by_input = weights.reshape(p.groups, p.in_channels // p.groups, -1, *kernel)
+            weights = by_input.swapaxes(1, 2)
+        return weights.reshape(p.out_channels, -1, *kernel)
 
     def products(self, x: Array) -> Array:
         values: Array = self.convolve(x)

@@ -38,17 +38,20 @@ class Builder:
         self.scope = ""
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._inputs: list[Port] = []
-        self._outputs: list[tuple[str, Port]] = []
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        # The tensor that each output is.
+        self._results: list[str] = []
         self._wished: dict[str, str] = {}
         self._taken: Counter[str] = Counter()
 
     def input(self, port: Port) -> str:
-        self._inputs.append(port._replace(name=self._unused(port.name)))
-        return self._inputs[-1].name
+        self.inputs.append(port._replace(name=self._unused(port.name)))
+        return self.inputs[-1].name
 
     def output(self, tensor: str, port: Port) -> None:
-        self._outputs.append((tensor, port._replace(name=self._unused(port.name))))
+        self.outputs.append(port._replace(name=self._unused(port.name)))
+        self._results.append(tensor)
 
     def name(self, tensor: str, name: str) -> None:
         """Give a tensor this name, unless an input or output has it."""
@@ -110,9 +113,9 @@ class Builder:
 
     def finish(self, title: str, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """The model, without what no output needs. The builder is of no use afterward."""
-        for tensor, port in self._outputs:
+        for tensor, port in zip(self._results, self.outputs, strict=True):
             self._nodes.append(helper.make_node("Identity", [tensor], [port.name]))
-        needed, nodes = {port.name for _, port in self._outputs}, []
+        needed, nodes = {port.name for port in self.outputs}, []
         for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 needed.update(node.input)
@@ -126,8 +129,8 @@ class Builder:
         graph = helper.make_graph(
             [node for node in nodes if node.input != node.output],
             title,
-            [_declared(port) for port in self._inputs],
-            [_declared(port) for _, port in self._outputs],
+            [_declared(port) for port in self.inputs],
+            [_declared(port) for port in self.outputs],
             [constant for constant in self._constants if constant.name in needed],
         )
         model = helper.make_model(
@@ -141,7 +144,7 @@ class Builder:
 
     def _final_names(self, computed: set[str]) -> dict[str, str]:
         names: dict[str, str] = {}
-        for tensor, port in self._outputs:
+        for tensor, port in zip(self._results, self.outputs, strict=True):
             if tensor in computed:
                 names.setdefault(tensor, port.name)
         for tensor, name in self._wished.items():

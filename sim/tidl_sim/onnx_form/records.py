@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -15,9 +16,10 @@ from tidl_sim.fixed import Integers
 from tidl_sim.kernels import heads, merging, moving, pooling, weighted
 from tidl_sim.kernels.base import Kernel, Rescaling
 from tidl_sim.machine import Machine, Run
-from tidl_sim.onnx_form import tables
+from tidl_sim.onnx_form import boxes, tables
 from tidl_sim.onnx_form.arithmetic import Arithmetic, Filter, Value
 from tidl_sim.onnx_form.builder import Builder
+from tidl_sim.onnx_form.floats import Float
 from tidl_sim.onnx_form.rounding import SIGNED_ZERO, Rule
 
 _POINT = Window((1, 1))
@@ -54,6 +56,8 @@ class ExactForm:
         self.graph, self.machine, self.example = graph, machine, example
         self.arithmetic = Arithmetic(graph, signed_weights)
         self.values: dict[int, Value] = {}
+        # The data ids that hold a DetectionOutput's rows, as float32 and not as their bytes.
+        self.boxes: set[int] = set()
 
     def feed(self, tensor: Descriptor, data: str) -> None:
         """`data` has the tensor's own type, int8 or uint8."""
@@ -64,10 +68,12 @@ class ExactForm:
     def result(self, tensor: Descriptor) -> str:
         """The tensor in its own type."""
         data = self.values[tensor.data_id].name
-        return self.graph.cast(self._flipped(data), np.int8) if tensor.signed else data
+        if not tensor.signed or tensor.data_id in self.boxes:
+            return data
+        return self.graph.cast(self._flipped(data), np.int8)
 
     def add(self, indices: Collection[int], names: Mapping[int, str]) -> None:
-        """These records, none of them INEXACT. `names` are the tensors', by data id."""
+        """These records. `names` are the tensors', by data id."""
         kernels = self.machine.kernels
         writers = {kernel.output.data_id: kernel for kernel in kernels.values()}
         readers = Counter(used.data_id for k in kernels.values() for used in k.record.inputs)
@@ -103,13 +109,28 @@ class ExactForm:
         if isinstance(kernel, Rescaling):
             return [self._rescaled(kernel, inputs, Rule.of(kernel, self.example.steps[index]))]
         if isinstance(kernel, pooling.MaxPoolingKernel):
-            return [self._shaped(self._max_pool(x, _pooling_window(kernel)), kernel)]
+            return [self._shaped(self._max_pool(x, whole_window(kernel)), kernel)]
         if isinstance(kernel, heads.ArgMaxKernel):
             winners = self.graph.add("ArgMax", self.graph.cast(x.name, np.int32), axis=1)
             return [Value(self.graph.cast(winners, np.uint8), False)]
+        if isinstance(kernel, INEXACT):
+            return [self._head(kernel, inputs)]
         outputs = moved(self.graph, kernel, x.name)
         assert outputs is not None, type(kernel)
         return [Value(y, x.signed) for y in outputs]
+
+    def _head(self, kernel: Kernel, inputs: list[Value]) -> Value:
+        sources = zip(inputs, kernel.record.inputs, strict=True)
+        steps = [255 / int(self._q(tensor)[0]) for tensor in kernel.record.inputs]
+        whole = [Float(self.graph, self.arithmetic.real(x, 1), tensor.shape) for x, tensor in sources]
+        if isinstance(kernel, heads.DetectionOutputKernel):
+            real = [replace(x * step, shape=x.shape) for x, step in zip(whole, steps, strict=True)]
+            rows = boxes.detect(*real, planar=True, **kernel.decoder.attributes)
+            self.boxes.add(kernel.output.data_id)
+            return Value(rows.name, kernel.output.signed)
+        logits = whole[0].reshape(1, -1).cast(np.float64) * np.array(steps[0])
+        shares = logits.op("Softmax", axis=1) * np.array(255.0)
+        return Value(shares.cast(np.uint8).reshape(1, *kernel.output.shape).name, False)
 
     def _rescaled(self, kernel: Rescaling, inputs: list[Value], rule: Rule) -> Value:
         qs = np.array([self._q(used) for used in kernel.record.inputs])
@@ -128,7 +149,7 @@ class ExactForm:
             kind = "Add" if operation == rp.EltwiseType.SUM else "Max"
             return self.arithmetic.combine(kind, inputs, merging.eltwise_factors(qs)[0][:, 0], rule)
         assert isinstance(kernel, pooling.AveragePoolingKernel), type(kernel)
-        window = _pooling_window(kernel)
+        window = whole_window(kernel)
         rule = rule.times(pooling.average_factor(window.kernel[0] * window.kernel[1]))
         sums = self._sum_pool(inputs[0], kernel.record.inputs[0].channels, window, rule)
         return self._shaped(sums, kernel)
@@ -202,5 +223,6 @@ class ExactForm:
         return self.example.tensors[tensor.data_id].q[:1]
 
 
-def _pooling_window(kernel: Kernel) -> Window:
+def whole_window(kernel: Kernel) -> Window:
+    """A pooling record's window, which for global pooling is the map."""
     return pooling.pooling_window(kernel.record) or Window(kernel.record.inputs[0].shape[1:])
