@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tidl_importer.api.comparing import compare
     from tidl_importer.api.demo import write_demo
     from tidl_importer.api.evaluating import evaluate
+    from tidl_importer.api.exporting import export_onnx
     from tidl_importer.api.importing import import_model
     from tidl_importer.api.loading import load_model
     from tidl_importer.api.reporting import write_report
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "History", "InputError", "Machine", "UnsupportedModelError", "check_model", "compare",
-    "evaluate", "import_model", "load_model", "run_model", "simulate",
+    "evaluate", "export_onnx", "import_model", "load_model", "run_model", "simulate",
     "view_net", "write_demo",
     "write_report",
 ]  # fmt: skip
@@ -35,6 +36,7 @@ _HOMES = {
     "check_model": "tidl_importer.api.checking",
     "compare": "tidl_importer.api.comparing",
     "evaluate": "tidl_importer.api.evaluating",
+    "export_onnx": "tidl_importer.api.exporting",
     "import_model": "tidl_importer.api.importing",
     "load_model": "tidl_importer.api.loading",
     "run_model": "tidl_importer.api.running",

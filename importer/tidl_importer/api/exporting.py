@@ -1,7 +1,6 @@
 """`tidl export`: a net, or all of an import's stages, as one ONNX model."""
 
 import json
-from collections import Counter
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tidl_importer.bundle.load import load_binaries, load_bundle
+from tidl_importer.bundle.reimport import reimport_settings
 from tidl_importer.bundle.replay.checks import check_calibrated
 from tidl_importer.present.export import ExportedTensor, ExportResult
 from tidl_proto.errors import InputError
@@ -25,11 +25,11 @@ from tidl_proto.manifest import (
 from tidl_proto.net import LayerType
 from tidl_proto.outputs import Outputs
 from tidl_runtime.storage import decode_arrays
+from tidl_sim.kernels.heads import Boxes
 from tidl_sim.machine import Machine
-from tidl_sim.scales import follow_q
 
 if TYPE_CHECKING:
-    from tidl_sim.onnx_form.builder import Builder, Port
+    from tidl_sim.onnx_form.builder import Builder
 
 _INEXACT_RECORDS = {
     LayerType.SoftMax: "a SoftMax rests on the runtime's exp, so a byte may differ by 1",
@@ -49,12 +49,14 @@ class _Source:
     files: list[Path]
     # One for each input, if an import's JSON describes them.
     contracts: list[InputInfo]
-    signed: list[bool]
+    # Of the first input.
+    signed: bool
     inexact: list[str]
     notes: list[str] = field(default_factory=list)
     # For the inputs and then the outputs.
     qs: list[int | None] = field(default_factory=list)
-    descriptions: dict[int, str] = field(default_factory=dict)
+    # For each output of a single net, whether it is a DetectionOutput's.
+    boxes: list[bool] = field(default_factory=list)
 
 
 def export_onnx(
@@ -70,8 +72,10 @@ def export_onnx(
     read = _whole_model if source.suffix.lower() == ".json" else _one_net
     found = read(source, params, not dequantised)
     inputs, outputs = _described(found, dequantised)
-    settings = _settings(found, output) if dequantised else []
-    inexact = [] if dequantised else found.inexact
+    settings, inexact = [], found.inexact
+    if dequantised:
+        first = found.contracts[0] if found.contracts else None
+        settings, inexact = reimport_settings(output, found.signed, first), []
     result = ExportResult(output, dequantised, inputs, outputs, inexact, settings, found.notes)
     facts = result.to_json() | {"contract": [asdict(info) for info in found.contracts]}
     keys = ("inputs", "outputs", "contract", "inexact", "settings")
@@ -98,15 +102,12 @@ def _one_net(net: Path, params: Path | None, exact: bool) -> _Source:
         net_graph(machine, names, exact),
         [net, params, beside(net)],
         manifest.inputs if manifest else [],
-        [bool(tensor.signed) for tensor in machine.inputs],
+        bool(machine.inputs[0].signed),
         _inexact_records(machine, names),
     )
     blank = machine.run([np.zeros((1, *tensor.shape), np.uint8) for tensor in machine.inputs])
     found.qs = [int(tensor.q[0]) for tensor in [*blank.inputs, *blank.outputs]]
-    boxes = {k.output.data_id for k in machine.kernels.values() if k.record.type == LayerType.DetectionOutput}
-    for place, tensor in enumerate(machine.outputs):
-        if tensor.data_id in boxes:
-            found.descriptions[place] = _BOXES
+    found.boxes = [isinstance(tensor, Boxes) for tensor in blank.outputs]
     if machine.is_grey() and exact:
         found.notes.append("the input is grey: its second plane is not used, and may be zeros")
     if manifest and (len(manifest.program.nets) != 1 or _host_steps(manifest)):
@@ -126,9 +127,8 @@ def _whole_model(source: Path, params: Path | None, exact: bool) -> _Source:
         inexact += _inexact_records(*nets[-1])
     if steps := _host_steps(manifests[0]):
         later = ", and so may a byte that a net makes of them" if _feeds_a_net(manifests[0]) else ""
-        inexact.append(
-            f"the host's {steps:,} step(s) compute in float32, so their last digits may differ{later}"
-        )
+        cause = f"the host's {steps:,} step(s) compute in float32"
+        inexact.append(f"{cause}, so their last digits may differ{later}")
     stored = [program.arrays_file] if program.arrays_file else []
     arrays = decode_arrays(read_bytes(net.parent / stored[0])) if stored else {}
     stored += [name for stage in program.nets for name in (stage.net, stage.params)]
@@ -136,7 +136,7 @@ def _whole_model(source: Path, params: Path | None, exact: bool) -> _Source:
         program_graph(program, arrays, nets, exact),
         [source, net, params or net, *(net.parent / name for name in stored)],
         program.inputs,
-        [info.signed for info in program.inputs],
+        program.inputs[0].signed,
         inexact,
     )
 
@@ -181,7 +181,9 @@ def _feeds_a_net(manifest: Manifest) -> bool:
     return any(_computing_steps(manifest)[:last])
 
 
-def _described(found: _Source, dequantised: bool) -> tuple[list[ExportedTensor], list[ExportedTensor]]:
+def _described(
+    found: _Source, dequantised: bool
+) -> tuple[list[ExportedTensor], list[ExportedTensor]]:
     ports = [*found.graph.inputs, *found.graph.outputs]
     count = len(found.graph.inputs)
     tensors = []
@@ -191,14 +193,8 @@ def _described(found: _Source, dequantised: bool) -> tuple[list[ExportedTensor],
             lines = list(found.contracts[place].description)
         if place < count and dequantised:
             lines.append("it takes the values of the net's input bytes, as floats")
-        if place - count in found.descriptions:
-            lines.append(found.descriptions[place - count])
+        if place >= count and found.boxes and found.boxes[place - count]:
+            lines.append(_BOXES)
         q = found.qs[place] if found.qs and kind != "float32" else None
         tensors.append(ExportedTensor(port.name, kind, list(map(int, port.shape)), q, lines))
     return tensors[:count], tensors[count:]
-
-
-def _settings(found: _Source, output: Path) -> list[str]:
-    """The pre-processing is the application's, since the net's own is in its weights."""
-    lines = [f"inputNetFile = {output.name}", "outputNetFile = again.bin", "outputParamsFile = again.params.bin", "inScale = 1"]
-    return lines

@@ -110,5 +110,7 @@ def _overlap(box: Float, others: Float) -> Float:
     """Intersection over union."""
     (low, high), (lows, highs) = ((x.slice(2, 0, 2), x.slice(2, 2, 4)) for x in (box, others))
     sides = (high.op("Min", highs) - low.op("Max", lows)).op("Relu")
-    shared, own, theirs = (x.op("ReduceProd", integers(2)) for x in (sides, high - low, highs - lows))
+    shared, own, theirs = (
+        x.op("ReduceProd", integers(2)) for x in (sides, high - low, highs - lows)
+    )
     return shared / (own + theirs - shared).op("Max", 1e-20)

@@ -63,12 +63,12 @@ class Builder:
     def add_several(self, kind: str, count: int, *inputs: Operand, **attributes: Any) -> list[str]:
         """A node with `count` outputs."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-        outputs = [self._unused(f"{self.scope}/{kind}") for _ in range(count)]
+        outputs = [self._unused(f"{self.scope}::{kind}") for _ in range(count)]
         self._nodes.append(helper.make_node(kind, names, outputs, **attributes))
         return outputs
 
     def constant(self, values: Array | np.generic) -> str:
-        name = self._unused(f"{self.scope}/constant")
+        name = self._unused(f"{self.scope}::constant")
         self._constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 

@@ -30,7 +30,7 @@ class Scaled(NamedTuple):
     step: float
 
     def at(self, step: float) -> Float:
-        ratio = np.float32(step / self.step)
+        ratio = float(np.float32(step / self.step))
         return self.values if ratio == 1 else replace(self.values * ratio, shape=self.values.shape)
 
 

@@ -61,10 +61,10 @@ class Float:
     def __truediv__(self, other: Other) -> "Float":
         return self.op("Div", other)
 
-    def __lt__(self, other: Other) -> "Float":
+    def __lt__(self, other: float) -> "Float":
         return self.op("Less", other)
 
-    def __gt__(self, other: Other) -> "Float":
+    def __gt__(self, other: float) -> "Float":
         return self.op("Greater", other)
 
     def __and__(self, other: "Float") -> "Float":

@@ -1,5 +1,6 @@
 """The ONNX forms of `tidl_runtime.pointwise`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -28,9 +29,9 @@ def _logic(kind: str, a: Float, b: Float) -> Float:
 
 def _gelu(x: Float, *, approximate: bool) -> Float:
     if approximate:
-        gate = (x * (2 / np.pi) ** 0.5 * (x * x * GELU_CUBIC + 1)).op("Tanh")
+        gate = (x * math.sqrt(2 / math.pi) * (x * x * GELU_CUBIC + 1)).op("Tanh")
     else:
-        gate = (x * 0.5**0.5).op("Erf")
+        gate = (x * math.sqrt(0.5)).op("Erf")
     return x * 0.5 * (gate + 1)
 
 

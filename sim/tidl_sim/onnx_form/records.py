@@ -122,7 +122,9 @@ class ExactForm:
     def _head(self, kernel: Kernel, inputs: list[Value]) -> Value:
         sources = zip(inputs, kernel.record.inputs, strict=True)
         steps = [255 / int(self._q(tensor)[0]) for tensor in kernel.record.inputs]
-        whole = [Float(self.graph, self.arithmetic.real(x, 1), tensor.shape) for x, tensor in sources]
+        whole = [
+            Float(self.graph, self.arithmetic.real(x, 1), tensor.shape) for x, tensor in sources
+        ]
         if isinstance(kernel, heads.DetectionOutputKernel):
             real = [replace(x * step, shape=x.shape) for x, step in zip(whole, steps, strict=True)]
             rows = boxes.detect(*real, planar=True, **kernel.decoder.attributes)
