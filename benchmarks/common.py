@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
+import onnxruntime
 import threadpoolctl
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -17,6 +19,7 @@ from support.ti_nets import rebuild_jacintonet
 from tidl_importer.frontends import load_model
 from tidl_importer.ir import ops
 from tidl_proto.caffe import encode_caffemodel
+from tidl_sim.onnx_form.session import is_exact_here
 
 __all__ = ["pictures", "published", "rebuild_jacintonet", "write_config"]
 
@@ -33,7 +36,11 @@ TIMM = {
 def machine():
     blas = next(pool for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"])
     kernel = f"{blas['internal_api']} {blas['version']} ({blas.get('architecture')} kernel)"
-    return f"{os.cpu_count()} cores, {platform.machine()}, numpy {np.__version__} on {kernel}"
+    vnni = "with" if is_exact_here(signed_weights=True) else "without"
+    return (
+        f"{os.cpu_count()} cores, {platform.machine()}, numpy {np.__version__} on {kernel},"
+        f" OpenCV {cv2.__version__}, ONNX Runtime {onnxruntime.__version__} {vnni} int8 weights"
+    )
 
 
 # A child's peak memory starts from its parent's, so a small process starts and measures it.
