@@ -23,7 +23,7 @@ from tidl_importer.ir.graph import Graph, Output
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.samples.listing import list_samples
 from tidl_importer.samples.reading import Reader
-from tidl_importer.verify.scores import best_overlaps
+from tidl_runtime.boxes import overlap
 from tidl_sim.parallel import in_batches, ordered_map
 from tidl_sim.ranges import FROZEN
 
@@ -51,6 +51,15 @@ IN_DEPTH = list(MODELS)[:3]
 # Every method gets the signed bytes that the board gets: the host has rounded and clamped them.
 FROM_BYTES = {"ResNet-20"}
 SCENES, FRAMES_A_SCENE = 50, 8
+
+
+def best_overlaps(wanted, among):
+    """For each DetectionOutput row that scores 0.5 or more, its best IoU within its class."""
+    among = among[among[:, 0] >= 0]
+    return [
+        overlap(row[3:], among[among[:, 1] == row[1], 3:]).max(initial=0)
+        for row in wanted[(wanted[:, 0] >= 0) & (wanted[:, 2] >= 0.5)]
+    ]
 
 
 class Case:

@@ -41,6 +41,8 @@ class Role(Flag):
     BINARIES = auto()
     # It says how the model is fed.
     INPUT = auto()
+    # It says how the outputs are read, so it also applies to binaries that are already made.
+    TASK = auto()
 
 
 @dataclass(frozen=True)

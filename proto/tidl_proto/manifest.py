@@ -146,6 +146,8 @@ class TaskInfo:
     score_threshold: float = 0.25
     nms_threshold: float = 0.45
     class_names: list[str] = field(default_factory=list)
+    # How many classes the model tells apart; 0 if that is not known.
+    classes: int = 0
 
 
 @dataclass

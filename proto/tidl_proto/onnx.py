@@ -27,7 +27,9 @@ def read_onnx(path: Path) -> OperatorModel:
     proto = parse(optional_package("onnx", path).ModelProto, read_bytes(path), path, _KIND)
     if not proto.graph.node or not proto.graph.output:
         raise damaged_model(path, _KIND, "it has no operators or no outputs")
-    return convert(proto, path)
+    model = convert(proto, path)
+    model.metadata = {str(entry.key): str(entry.value) for entry in proto.metadata_props}
+    return model
 
 
 def convert(proto: Any, path: Path) -> OperatorModel:

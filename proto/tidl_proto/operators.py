@@ -59,6 +59,8 @@ class OperatorModel:
     # Tensors that are stored as integers and stand for real values. Constants are already real.
     quantised: dict[str, Quantisation] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    # What the exporter noted about the model, such as its class names.
+    metadata: dict[str, str] = field(default_factory=dict)
 
     def names_read(self) -> set[str]:
         """The tensors that are outputs, or that an operator reads, even inside a branch."""

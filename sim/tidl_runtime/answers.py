@@ -168,6 +168,8 @@ class Values(Answer):
             else:
                 shape = "x".join(map(str, array.shape))
                 text = f"{shape} values, from {array.min():.4g} to {array.max():.4g}"
+                if array.size == max(array.shape):
+                    text += f"; the largest is number {array.argmax()}"
             lines.append(f"{name}: {text}")
         return lines
 

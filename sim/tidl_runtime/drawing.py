@@ -18,7 +18,7 @@ _HUE_STEP, _FIRST_HUE = 0.618034, 0.13
 _SIDE_FOR_ONE_PIXEL = 320
 _MASK_OPACITY = 0.5
 # A point that scores less is taken to be hidden.
-_VISIBLE = 0.3
+VISIBLE = 0.3
 
 
 def canvas(picture: Array) -> Array:
@@ -45,7 +45,7 @@ def points(picture: Array, rows: Array) -> None:
 
     height, width = picture.shape[:2]
     for index, (x, y, score) in enumerate(rows):
-        if score >= _VISIBLE and 0 <= x < width and 0 <= y < height:
+        if score >= VISIBLE and 0 <= x < width and 0 <= y < height:
             cv2.circle(picture, (int(x), int(y)), _thickness(picture), colour_of(index), -1)
 
 

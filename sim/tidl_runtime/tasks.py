@@ -103,9 +103,10 @@ class Task:
         return output.transpose(2, 0, 1) if self.parameters.get("fields_last") else output
 
     def _class_map(self, output: Array) -> Array:
-        planes = self._planes(output)
         if self.decoder == "labels":
-            return np.asarray(np.rint(planes[0]), np.int16)
+            plane = output[..., 0] if self.parameters.get("fields_last") else output
+            return np.asarray(np.rint(plane), np.int32).reshape(-1, *plane.shape[-1:])
+        planes = self._planes(output)
         if len(planes) > 1:
             return np.asarray(planes.argmax(axis=0))
         scores = sigmoid(planes[0]) if self.parameters.get("logits") else planes[0]

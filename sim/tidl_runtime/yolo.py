@@ -57,7 +57,7 @@ class Head(NamedTuple):
         classes = slice(first_class, first_class + self.classes)
         least = _logit(threshold) if self.logits else threshold
         passed, numbers, start = [], [], 0
-        for table in self._tables(outputs):
+        for table in self.tables(outputs):
             # A score is the objectness times a probability, so it is no more than the objectness.
             bound = table[classes].max(axis=0) if self.family == "yolov8" else table[objectness]
             cells = np.flatnonzero(bound > least)
@@ -80,7 +80,7 @@ class Head(NamedTuple):
     def _probability(self, values: Array) -> Array:
         return sigmoid(values) if self.logits else values
 
-    def _tables(self, outputs: Sequence[Array]) -> list[Array]:
+    def tables(self, outputs: Sequence[Array]) -> list[Array]:
         """Views of fields x cells, with the cells in the order grid, anchor, row, column."""
         if outputs[0].ndim == 2:
             return [outputs[0].T if self.fields_last else outputs[0]]

@@ -13,7 +13,6 @@ from tidl_importer import check_model, evaluate, import_model
 from tidl_importer.frontends import load_model
 from tidl_importer.frontends.model import InputSize
 from tidl_importer.passes.schedule import legalise
-from tidl_importer.verify.scores import best_overlaps
 from tidl_proto.tensorflow import read_graph_def
 
 
@@ -168,12 +167,6 @@ def test_detector_finds_the_float_model_s_boxes(testdata):
     figures = evaluate(config, scenes).scores[0].figures()
     assert figures["found"] == figures["float_boxes"] >= 6
     assert figures["least_iou"] >= 0.9
-
-
-def test_best_overlaps_needs_the_same_label():
-    box = np.array([[0, 1, 0.9, 0.0, 0.0, 0.5, 0.5]])
-    others = np.array([[0, 2, 0.9, 0.0, 0.0, 0.5, 0.5], [0, 1, 0.2, 0.0, 0.0, 0.5, 0.25]])
-    assert best_overlaps(box, others) == [0.5]
 
 
 @pytest.mark.parametrize("part", range(4))

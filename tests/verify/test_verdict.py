@@ -10,7 +10,7 @@ from support.common import pictures, simulated
 from support.onnx_net import OnnxNet
 from tidl_importer import compare, evaluate, import_model
 from tidl_importer.diagnose.findings import Fault
-from tidl_importer.verify.scores import Detections, Segments, Values
+from tidl_importer.verify.scores import Values
 from tidl_importer.verify.trials import choose_trials
 
 
@@ -110,23 +110,6 @@ def test_errors_that_add_up_blame_neither_a_layer_nor_the_samples():
     result = compare(net.config(quantMethod="ti", numParamBits=4, frames=32))
     assert result.first_difference == net.top
     assert [finding.fault for finding in result.findings] == [Fault.BUILD_UP]
-
-
-def test_a_class_that_a_segmenter_loses_fails_it():
-    truth = np.zeros((4, 1, 10, 10))
-    truth[:, :, 0] = 3
-    score = Segments("mask")
-    score.add(np.zeros_like(truth), truth, [])
-    assert [failure.cause for failure in score.failures()] == ["misses most pixels of class 3"]
-
-
-def test_missed_boxes_fail_a_detector():
-    truth = np.tile([0, 1, 0.9, 0.1, 0.1, 0.5, 0.5], (20, 1, 1))
-    for missed, fails in ((2, False), (10, True)):
-        own, score = truth.copy(), Detections("boxes")
-        own[:missed, :, 0] = -1
-        score.add(own, truth, [])
-        assert bool(score.failures()) == fails
 
 
 @pytest.mark.parametrize(("small", "lost"), [("depths", 0), ("scores", 20)])

@@ -57,7 +57,7 @@ class _CaffeModel(FloatModel):
     def run(self, *arrays: ArrayLike) -> dict[str, Array]:
         whole, where = self.model.graph, self.settings.model
         names = _cut_names(self.settings.config, self.model.tensors, self.model.layers)
-        graph = _computable(self.model.cut(names, where) if names else whole)
+        graph = computable(self.model.cut(names, where) if names else whole)
         feeds = {}
         given = _by_name([node.name for node in whole.inputs], arrays, where)
         for node, array in zip(whole.inputs, given.values(), strict=True):
@@ -134,7 +134,7 @@ class _OperatorModel(FloatModel):
         names = _cut_names(self.settings.config, found.values, found.layers) or self.file.outputs
         wanted = {name: found.values[name] for name in names}
         outputs = [output_of(name, x) for name, x in wanted.items() if isinstance(x, Value)]
-        graph = _computable(Graph.of(outputs))
+        graph = computable(Graph.of(outputs))
         computed = dict(zip((out.name for out in outputs), _run(graph, feeds), strict=True))
         results = {}
         for name, x in wanted.items():
@@ -231,7 +231,7 @@ def _check_exact(name: str, integers: Array, where: Path) -> None:
         raise InputError(where, cause)
 
 
-def _computable(graph: Graph) -> Graph:
+def computable(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(op := node.op, ops.Unread):
             hint = "outDataNamesList can end the model before it"

@@ -54,7 +54,7 @@ def make_bundle(binaries: Binaries, samples: FrameStore, net: Path) -> Bundle:
         _manifest(draft, own, made, inputs, made_from)
         for own, made in zip(draft.nets, binaries.nets, strict=True)
     ]
-    program = deepcopy(replace(binaries.program, inputs=list(inputs.values())))
+    program = deepcopy(replace(binaries.program, inputs=list(inputs.values()), task=job.task.info))
     for stage, manifest in zip(program.nets, manifests, strict=True):
         stage.net_sha256, stage.params_sha256 = manifest.net_sha256, manifest.params_sha256
     densities = [weight_densities(made.machine.net, made.params) for made in binaries.nets]

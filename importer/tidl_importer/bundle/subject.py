@@ -17,7 +17,7 @@ from tidl_importer.progress import Progress
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.verify.pairing import Pairing, unlike_error
 from tidl_importer.verify.running import StagedMachine
-from tidl_proto.config import Overrides
+from tidl_proto.config import Overrides, Role
 from tidl_proto.manifest import Manifest, beside
 from tidl_sim.machine import Machine
 
@@ -53,6 +53,7 @@ def open_subject(
         # Binaries that do not record what they came from may differ from any override.
         may_differ = changed or not (manifest and manifest.samples_sha256)
         keys = {key.strip().lower() for key in overrides or {}}
+        keys -= {setting.key.lower() for setting in settings.config.given(Role.TASK)}
         if machine and not (
             as_asked and may_differ and keys - {"outputnetfile", "outputparamsfile"}
         ):

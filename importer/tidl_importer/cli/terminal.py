@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tidl_importer.present.json_text import to_json_text
+from tidl_importer.present.json_text import json_pieces, to_json_text
 from tidl_importer.present.sections import Result
 from tidl_importer.progress import Advance
 from tidl_proto.errors import InputError
@@ -32,7 +32,7 @@ def say(text: object = "", style: str = "") -> None:
 
 def show(result: Result, as_json: bool) -> None:
     if as_json:
-        print(to_json_text(result.to_json(), indent=2))
+        sys.stdout.writelines(json_pieces(result.to_json()))
         return
     shown = [section for section in result.sections() if section.lines or section.table]
     for section in shown:

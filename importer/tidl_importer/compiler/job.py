@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tidl_importer.compiler.contract.samples import open_samples, sample_entries
 from tidl_importer.compiler.contract.settle import choose_contracts
+from tidl_importer.compiler.task.choose import ChosenTask, choose_task
+from tidl_importer.compiler.task.ends import ends_of
 from tidl_importer.config.settings import Settings
 from tidl_importer.frontends import ModelType, load_model
 from tidl_importer.frontends.model import Model, RefusalError
@@ -18,6 +20,7 @@ from tidl_importer.samples.store import FrameStore
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
 from tidl_proto.manifest import digest
+from tidl_runtime.yolo import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Job:
     contracts: list[Contract]
     entries: list[Entry]
     warnings: list[str]
+    task: ChosenTask
     # Whether layers that the device can only approximate go to the host.
     exact_only: bool = False
 
@@ -49,7 +53,7 @@ class Job:
         """All that the import reads, and so must not overwrite."""
         config = self.settings.config
         samples = [own.path for entry in self.entries for own in (entry, *entry.others)]
-        return [config.file, *self.model_files, config.samples, *samples]
+        return [config.file, *self.model_files, *self.task.files, config.samples, *samples]
 
     @property
     def left_for_host(self) -> list[Source]:
@@ -68,7 +72,9 @@ def read_job(settings: Settings, progress: Progress) -> Job:
         raise settings.config.missing("inputParamsFile")
     entries = sample_entries(settings.config)
     with progress("Reading the model", None):
-        return job_for(settings, entries)
+        job = job_for(settings, entries)
+    job.task.check_function()
+    return job
 
 
 def job_for(settings: Settings, entries: list[Entry] | None) -> Job:
@@ -84,11 +90,17 @@ def job_for(settings: Settings, entries: list[Entry] | None) -> Job:
         hint = "check the file, and outDataNamesList"
         raise graph.nodes[0].fault or InputError(settings.model, "reads no input", hint)
     warnings = [*config.notes, *model.warnings]
+    task = ChosenTask()
+    if all(node.is_computable for node in graph.nodes):
+        task = choose_task(config, ends_of(graph), model.metadata)
     if entries is None:
         contracts = [Contract(node.name, as_map(node.shape)) for node in graph.inputs]
     else:
-        contracts = choose_contracts(settings, model, graph, entries, warnings)
-    return Job(settings, model, graph, contracts, entries or [], list(dict.fromkeys(warnings)))
+        is_yolo = task.info.decoder in FAMILIES
+        contracts = choose_contracts(settings, model, graph, entries, warnings, is_yolo)
+    return Job(
+        settings, model, graph, contracts, entries or [], list(dict.fromkeys(warnings)), task
+    )
 
 
 def rewrite_options(settings: Settings) -> Options:

@@ -3,6 +3,7 @@
 from tidl_importer.config.steps import Step
 from tidl_importer.config.values import (
     colour,
+    decoder,
     dynamic_style,
     factors,
     groups,
@@ -10,6 +11,7 @@ from tidl_importer.config.values import (
     positive,
     real_weights,
     resize_type,
+    share,
     size,
     steps,
 )
@@ -19,14 +21,17 @@ from tidl_proto.net import Layout
 from tidl_proto.values import (
     INT32_MAX,
     as_written,
+    choice,
     flag,
     input_path,
     integer,
     integers,
     named,
+    numbers,
     output_path,
     preset_number,
 )
+from tidl_runtime.tasks import KINDS
 
 # Far beyond what the device runs. They stop a mistyped number from filling the memory.
 _MAX_SIDE, _MAX_CHANNELS, _MAX_CROPS = 16384, 1024, 1000
@@ -154,6 +159,54 @@ class ImportConfig(Config):
     )
     pad_colour = optional(
         "inPadColour", colour, "114", "a letterbox's bars: one grey, or red, green, blue", _PIXELS
+    )
+    task = optional(
+        "task",
+        choice({kind: kind for kind in KINDS}),
+        "as the outputs show",
+        "`classify`, `detect`, `segment`, `keypoints` or `values`",
+        Role.TASK,
+    )
+    decoder = optional(
+        "taskDecoder",
+        decoder,
+        "as the outputs show",
+        "`ssd`, `yolov5`, `yolov8`, `yolox`, or your own `FILE.py:FUNCTION`",
+        Role.TASK,
+    )
+    task_outputs = optional(
+        "taskOutputs", as_written, "all", "the outputs that hold the answer", Role.TASK
+    )
+    anchors = optional(
+        "taskAnchors",
+        numbers,
+        "YOLOv5's",
+        "for YOLOv5's bare maps: each anchor's width and height in pixels",
+        Role.TASK,
+    )
+    point_values = optional(
+        "taskPointValues",
+        integer(2, _MAX_CHANNELS),
+        "none",
+        "in a flat list of keypoints, the numbers that each has, from x and y on",
+        Role.TASK,
+    )
+    score_threshold = optional(
+        "scoreThreshold",
+        share,
+        "0.25; for a mask, 0.5",
+        "a box, or a pixel of a one-channel mask, must score more than this",
+        Role.TASK,
+    )
+    nms_threshold = optional(
+        "nmsThreshold",
+        share,
+        "0.45",
+        "of two boxes of one class whose IoU is over this, the worse is dropped",
+        Role.TASK,
+    )
+    class_names = optional(
+        "classNames", input_path, "the model's", "a file with one name on each line", Role.TASK
     )
     samples = required(
         "sampleInData",

@@ -1,11 +1,14 @@
 """The types of value that only convert.txt has."""
 
 from enum import Enum
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from tidl_importer.config.steps import Step
 from tidl_proto.errors import excerpt
+from tidl_proto.files import typed_path
 from tidl_proto.values import Parser, Setting, choice, flag, integer, integers, numbers
+from tidl_runtime.yolo import FAMILIES
 
 # The highest group number that a config may give; it fits in a byte.
 _MAX_GROUP = 254
@@ -109,3 +112,28 @@ def colour(setting: Setting) -> tuple[int, int, int]:
         raise setting.error(f"has {len(values)} values", "give one grey, or red, green and blue")
     red, green, blue = values if len(values) == 3 else values * 3
     return blue, green, red
+
+
+def share(setting: Setting) -> float:
+    values = numbers(setting)
+    if len(values) != 1 or not 0 <= values[0] <= 1:
+        raise setting.error(f"is {excerpt(setting.text)}", "give one number from 0 to 1, as in 0.4")
+    return values[0]
+
+
+class Decoder(NamedTuple):
+    """One of ours or, with a `file`, the user's function."""
+
+    name: str
+    file: Path | None = None
+
+
+def decoder(setting: Setting) -> Decoder:
+    ours = ("ssd", *FAMILIES)
+    if setting.text.lower() in ours:
+        return Decoder(setting.text.lower())
+    file, _, function = (part.strip() for part in setting.text.rpartition(":"))
+    if not file.lower().endswith(".py") or not function.isidentifier():
+        hint = f"give one of {', '.join(ours)}, or your own FILE.py:FUNCTION"
+        raise setting.error(f"is {excerpt(setting.text)}", hint)
+    return Decoder(function, typed_path(file))

@@ -70,6 +70,7 @@ class Model:
     batch: int = 1
     # The tensors of each layer that has several.
     layers: dict[str, list[str]] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
 
     def cut(self, names: list[str], where: object) -> Graph:
         names = tensors_named(names, self.tensors, self.layers, where)

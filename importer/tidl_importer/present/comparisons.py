@@ -1,6 +1,6 @@
 """The sections that tell how two sets of tensors differ."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 from tidl_importer.diagnose.findings import Finding, Row
@@ -9,6 +9,16 @@ from tidl_importer.verify.scores import Score
 
 _HEADINGS = ["Net", "#", "Dump", "<Layer", "Equal", "Max diff", "SQNR dB", "Alone dB", "Cosine"]
 _HEADINGS += ["Float dB", "Saturated", "Range used", "<"]
+# Each figure's heading and format.
+_MEASURES = {
+    "top1": ("top-1", ".2%"),
+    "top5": ("top-5", ".2%"),
+    "map50": ("mAP at IoU 0.5", ".3f"),
+    "map": ("mAP at 0.5 to 0.95", ".3f"),
+    "mask_iou": ("mask IoU", ".3f"),
+    "pixels_right": ("pixels right", ".2%"),
+    "mean_pixels": ("pixels of error", ".2f"),
+}
 
 
 def scores(title: str, found: Sequence[Score], key: str = "agreement") -> Section:
@@ -24,6 +34,17 @@ def accuracy(found: Sequence[Score]) -> Section:
         for side, prefix in (("float", "float_"), ("binaries", ""))
     ]
     return Section(table=Table(["<", "<", "top-1", "top-5"], rows) if rows else None)
+
+
+def against_labels(sides: Mapping[str, Mapping[str, float]]) -> Section:
+    """`sides` has the figures of the binaries, and perhaps of the float model."""
+    keys = list(next(iter(sides.values()), {}))
+    rows = [
+        [side, *(format(own[key], _MEASURES[key][1]) for key in keys)]
+        for side, own in sides.items()
+    ]
+    table = Table(["<Against the labels", *(_MEASURES[key][0] for key in keys)], rows)
+    return Section(fields={"accuracy": sides}, table=table if rows else None)
 
 
 def diagnosis(findings: Iterable[Finding]) -> Section:

@@ -2,11 +2,26 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 
 def to_json_text(value: Any, indent: int | None = None) -> str:
     return json.dumps(_plain(value), indent=indent)
+
+
+def json_pieces(fields: dict[str, Any]) -> Iterator[str]:
+    """One object, indented. A value that is an iterator becomes a list that is never held whole."""
+    for number, (key, value) in enumerate(fields.items()):
+        yield f"{',' if number else '{'}\n  {json.dumps(key)}: "
+        if isinstance(value, Iterator):
+            yield "["
+            for index, item in enumerate(value):
+                yield f"{',' if index else ''}\n    {to_json_text(item)}"
+            yield "\n  ]"
+        else:
+            yield to_json_text(value, indent=2).replace("\n", "\n  ")
+    yield "\n}\n"
 
 
 def _plain(value: Any) -> Any:

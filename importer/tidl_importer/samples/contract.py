@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tidl_runtime.arrays import floats
-from tidl_runtime.pictures import Geometry, to_planes, to_signed
+from tidl_runtime.pictures import Geometry, Placement, to_planes, to_signed
 from tidl_sim.fixed import Array
 
 # The one mean that puts every pixel, 0..255, inside -128..127.
@@ -60,6 +60,11 @@ class Contract:
     def planes_of(self, picture: Array) -> Array:
         """From OpenCV's height x width (x BGR) to channels x height x width pixels."""
         return to_planes(picture, self.geometry, self.shape, self.order)
+
+    def placement(self, picture_size: tuple[int, int] | None = None) -> Placement:
+        """Where a picture lies in the input. Frames that are no pictures fill it as they are."""
+        size = self.shape[1:]
+        return self.geometry.place(picture_size, size) if picture_size else Placement(size, size)
 
     def to_bytes(self, pixels: Array) -> Array:
         return to_signed(pixels, self.subtracted) if self.signed else pixels

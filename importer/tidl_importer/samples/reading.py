@@ -24,6 +24,14 @@ _PLANE_PAIRS_EXAMINED = 64
 _RAW_CHUNK_BYTES = 1 << 20
 
 
+class Origin(NamedTuple):
+    """Which frame of which file. A picture also has its own height and width."""
+
+    path: Path
+    number: int = 0
+    size: tuple[int, int] | None = None
+
+
 class Batch(NamedTuple):
     """For each input, frames x channels x height x width: the board's bytes, and the pixels."""
 
@@ -31,6 +39,7 @@ class Batch(NamedTuple):
     pixels: list[Array]
     labels: list[int | None]
     raw: bool = False
+    origins: Sequence[Origin] = ()
 
     def exact(self, contracts: Sequence[Contract]) -> list[Array]:
         return [c.exact(x, self.raw) for c, x in zip(contracts, self.pixels, strict=True)]
@@ -42,6 +51,7 @@ class Frame(NamedTuple):
     planes: list[Array]
     raw: bool
     label: int | None = None
+    origin: Origin | None = None
 
 
 @dataclass
@@ -86,7 +96,8 @@ class Reader:
                 else contract.to_bytes(stacked)
             )
             pixels.append(contract.pixels_of(stacked) if raw else stacked)
-        return Batch(data, pixels, [frame.label for frame in frames], frames[0].raw)
+        origins = [frame.origin for frame in frames if frame.origin]
+        return Batch(data, pixels, [frame.label for frame in frames], frames[0].raw, origins)
 
     def _originals(self, entries: Sequence[Entry]) -> Iterator[list[Frame]]:
         videos = sum(entry.kind is Kind.VIDEO for entry in entries)
@@ -140,11 +151,12 @@ class Reader:
         path, contract = entry.path, self.contracts[0]
         match entry.kind:
             case Kind.RAW:
-                yield from ([frame] for frame in self._raw(entry))
+                for number, frame in enumerate(self._raw(entry)):
+                    yield [frame._replace(origin=Origin(path, number))]
             case Kind.ARRAY:
-                for values in decoding.array_frames(path, contract.shape):
+                for number, values in enumerate(decoding.array_frames(path, contract.shape)):
                     pixels = decoding.eight_bit_array(values, contract.pixel_max, path)
-                    yield [Frame([pixels], False, entry.label)]
+                    yield [Frame([pixels], False, entry.label, Origin(path, number))]
             case Kind.IMAGE:
                 values = decoding.decode_image(path)
                 picture = decoding.eight_bit_picture(values, contract.pixel_max, path)
@@ -164,8 +176,6 @@ class Reader:
         return 1
 
     def _variants(self, picture: Array, entry: Entry, place: tuple[int, int]) -> list[Frame]:
-        import cv2
-
         def planes(contract: Contract, view: Array) -> Array:
             if contract.shape[0] > 3:
                 cause = (
@@ -173,13 +183,18 @@ class Reader:
                     " channels"
                 )
                 raise InputError(entry.path, cause, "give raw planar frames, or .npy arrays")
-            grey = contract.shape[0] < 3
-            return contract.planes_of(cv2.cvtColor(view, cv2.COLOR_BGR2GRAY) if grey else view)
+            return contract.planes_of(view)
 
         random = np.random.default_rng([self.seed, *place]) if self.crops else None
         views = [picture, *(random_crop(picture, random) for _ in range(self.crops) if random)]
         return [
-            Frame([planes(c, view) for c in self.contracts], False, entry.label) for view in views
+            Frame(
+                [planes(c, view) for c in self.contracts],
+                False,
+                entry.label,
+                Origin(entry.path, place[1], view.shape[:2]),
+            )
+            for view in views
         ]
 
     def _raw(self, entry: Entry) -> Iterator[Frame]:

@@ -1,9 +1,13 @@
 """What an import should tell the user even when it passes."""
 
 from tidl_importer.quantise.ends import is_head
+from tidl_importer.verify.answers import AnswerScore, Detections
 from tidl_importer.verify.scores import DOUBTFUL_DB, Values
 from tidl_importer.verify.verdict import Verdict
 from tidl_proto.errors import some_of
+
+# Below this, over a quarter of the boxes differ.
+_DOUBTFUL_F1 = 0.75
 
 
 def cautions(verdict: Verdict) -> list[str]:
@@ -18,5 +22,15 @@ def cautions(verdict: Verdict) -> list[str]:
             found.append(
                 f"{score.name} is only {score.sqnr:.1f} dB above its error; `tidl compare` shows"
                 " where that arises, and `tidl evaluate` what it costs"
+            )
+        if isinstance(score, Detections) and score.f1 is not None and score.f1 < _DOUBTFUL_F1:
+            found.append(
+                f"{score.name} has a box F1 of only {score.f1:.2f}, so many boxes near the"
+                " threshold come and go; `tidl evaluate` with labels shows what that costs"
+            )
+        if isinstance(score, AnswerScore) and not score.has_enough:
+            found.append(
+                f"the samples show too little for {score.name} to be judged by its answers, so"
+                " only gross errors were looked for; add pictures of what the model should find"
             )
     return found

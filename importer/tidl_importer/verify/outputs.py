@@ -1,25 +1,83 @@
 """How each of a model's outputs is read for scoring, and by which score."""
 
+from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
 
+from tidl_importer.compiler.draft import Draft
+from tidl_importer.compiler.task.choose import ChosenTask
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node, Output
-from tidl_importer.verify.scores import Detections, Probabilities, Score, Segments, Values
+from tidl_importer.verify.answers import AnswerScore, Detections, Keypoints, Segments
+from tidl_importer.verify.scores import ArrayScore, Labels, Probabilities, Score, Values
+from tidl_proto.manifest import TaskInfo
+from tidl_runtime.yolo import FAMILIES
 from tidl_sim.fixed import Array
 
+# Each output by name, with the frames first.
+Arrays = Mapping[str, Array]
 
-def score_for(output: Output, varied: bool) -> Score:
+
+class Scoring:
+    """The outputs that the task reads are scored by their answers, and the rest as numbers.
+
+    `varied` says that the frames show many scenes.
+    """
+
+    def __init__(self, draft: Draft, varied: bool) -> None:
+        task, size = draft.job.task, draft.job.contracts[0].shape[1:]
+        self.outputs = {output.name: output for output in draft.outputs}
+        answers = _answer_score(task, size)
+        # The score that each output counts toward.
+        self.of: dict[str, Score] = {}
+        # For the outputs of `answers`, where those alone cannot vouch for them.
+        self.numbers: dict[str, Values] = {}
+        for name, output in self.outputs.items():
+            node, is_read = output.node, name in task.info.outputs
+            values = Values(
+                name,
+                _heads(node, _parts_axis(node)),
+                varied,
+                is_read and task.info.kind == "classify",
+            )
+            self.of[name] = answers if answers and is_read else _own_score(output, size) or values
+            if self.of[name] is answers and not isinstance(node.op, ops.Detection | ops.ArgMax):
+                self.numbers[name] = values
+        self.scores = list(dict.fromkeys(self.of.values()))
+
+    def add(self, own: Arrays, truth: Arrays, labels: Labels = ()) -> None:
+        for score in [*self.scores, *self.numbers.values()]:
+            if isinstance(score, AnswerScore):
+                for row in range(len(next(iter(own.values())))):
+                    score.add(
+                        *({name: x[row] for name, x in side.items()} for side in (own, truth))
+                    )
+            elif isinstance(score, ArrayScore):
+                output = self.outputs[score.name]
+                mine, theirs = (parts_first(output, side[score.name]) for side in (own, truth))
+                score.add(mine, theirs, labels)
+
+
+def _answer_score(task: ChosenTask, size: tuple[int, int]) -> AnswerScore | None:
+    if task.info.kind == "detect" or task.info.decoder in FAMILIES:
+        return Detections(task, size)
+    if task.info.kind == "segment":
+        return Segments(task, size)
+    return Keypoints(task, size) if task.info.kind == "keypoints" else None
+
+
+def _own_score(output: Output, size: tuple[int, int]) -> Score | None:
+    """For an output that is no plain numbers, whatever the task."""
     node = output.node
     match node.op:
         case ops.Detection():
-            return Detections(output.name)
+            return Detections(ChosenTask(TaskInfo("detect", "ssd", [output.name])), size)
         case ops.ArgMax():
-            return Segments(output.name, node.input.shape[node.op.axis])
+            return Segments(ChosenTask(TaskInfo("segment", "labels", [output.name])), size)
         case ops.Softmax() if node.shape[node.op.axis] == node.size:
             return Probabilities(output.name, (node.input.equals or node.input).name)
-    return Values(output.name, _heads(node, _parts_axis(node)), varied)
+    return None
 
 
 def parts_first(output: Output, values: Array) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.parts import Parts
 from tidl_proto.errors import some_of
-from tidl_runtime.boxes import overlap
 from tidl_sim.fixed import Array
 
 # Below the first, the error is a third of the signal; below the second, a tenth.
@@ -18,12 +17,10 @@ DOUBTFUL_DB = 20.0
 _NO_BETTER_THAN_A_CONSTANT_DB = 1.0
 # The share of answers (classes, pixels of one class, boxes) that may be plainly wrong.
 MOST_WRONG = 0.25
-CONFIDENT = 0.5
-SAME_BOX = 0.5
 # A share of fewer answers than this is mostly chance.
-_ENOUGH_ANSWERS = 12
+ENOUGH_ANSWERS = 12
 # Another class is plainly wrong if the float model gives it under this share of its best.
-_NEAR_TIE = 0.7
+NEAR_TIE = 0.7
 # Probabilities that are this close are right, however little they vary.
 _CLOSE_PROBABILITY = 0.02
 # Logits have a winner that leads by over this share of their spread; coordinates crowd together.
@@ -52,14 +49,6 @@ class Score(ABC):
     def __init__(self, name: str) -> None:
         self.name, self.frames = name, 0
 
-    def add(self, own: Array, truth: Array, labels: Labels) -> None:
-        """What the application gets for some frames, and the float model's values."""
-        self.frames += len(own)
-        self._count(own, truth, labels)
-
-    @abstractmethod
-    def _count(self, own: Array, truth: Array, labels: Labels) -> None: ...
-
     @abstractmethod
     def figures(self) -> Figures: ...
 
@@ -68,6 +57,18 @@ class Score(ABC):
 
     @abstractmethod
     def failures(self) -> list[Failure]: ...
+
+
+class ArrayScore(Score):
+    """Of one output, as numbers."""
+
+    def add(self, own: Array, truth: Array, labels: Labels) -> None:
+        """What the application gets for some frames, and the float model's values."""
+        self.frames += len(own)
+        self._count(own, truth, labels)
+
+    @abstractmethod
+    def _count(self, own: Array, truth: Array, labels: Labels) -> None: ...
 
 
 class Ranking:
@@ -110,7 +111,7 @@ def _chance_in_top_five(values: Array, is_label: Array) -> Array:
     return np.asarray((5 - above).clip(0, tied) / tied.clip(1))
 
 
-class Probabilities(Score):
+class Probabilities(ArrayScore):
     """The output of a softmax."""
 
     def __init__(self, name: str, logits: str) -> None:
@@ -123,7 +124,7 @@ class Probabilities(Score):
         self.ranking.add(own, truth, labels)
         self.difference.add(Difference.of(own, truth))
         frames = np.arange(len(own))
-        wrong = truth[frames, own.argmax(axis=1)] < _NEAR_TIE * truth.max(axis=1)
+        wrong = truth[frames, own.argmax(axis=1)] < NEAR_TIE * truth.max(axis=1)
         tied = own[frames, truth.argmax(axis=1)] == own.max(axis=1)
         self.wrong += int(wrong.sum())
         self.wrong_by_ties += int((wrong & tied).sum())
@@ -149,11 +150,17 @@ class Probabilities(Score):
         return []
 
 
-class Values(Score):
-    """A vector or a map of numbers. `varied` says that the frames show many scenes."""
+class Values(ArrayScore):
+    """A vector or a map of numbers. `varied` says that the frames show many scenes.
 
-    def __init__(self, name: str, heads: Sequence[int], varied: bool) -> None:
+    `classes` says that the task reads it as classes; otherwise its values may show that.
+    """
+
+    def __init__(
+        self, name: str, heads: Sequence[int], varied: bool, classes: bool = False
+    ) -> None:
         super().__init__(name)
+        self.classes = classes
         self.difference, self.parts, self.varied = Difference(), Parts(heads), varied
         self.ranking = Ranking()
         self.like_logits = self.wrong = 0
@@ -169,7 +176,7 @@ class Values(Score):
             second, first = np.sort(truth, axis=1)[:, -2:].T
             leads = first - second > _CLEAR_LEAD * truth.std(axis=1)
             chosen = truth[np.arange(len(own)), own.argmax(axis=1)]
-            self.wrong += int((chosen < first + np.log(_NEAR_TIE)).sum())
+            self.wrong += int((chosen < first + np.log(NEAR_TIE)).sum())
             spans = np.ptp(truth, axis=1) > _LOGIT_SPAN
             # Sizes and places are all positive.
             low = (truth.min(axis=1) <= 0) & (truth.mean(axis=1) < _LOGIT_LEVEL)
@@ -180,7 +187,8 @@ class Values(Score):
 
     @property
     def are_classes(self) -> bool:
-        return bool(self.ranking.labelled) or 2 * self.like_logits > self.frames
+        stated = self.classes and self.ranking.frames
+        return bool(stated or self.ranking.labelled) or 2 * self.like_logits > self.frames
 
     @property
     def lost_parts(self) -> list[int]:
@@ -217,18 +225,17 @@ class Values(Score):
             words.append(f"but {self.parts.sqnr(lost):.1f} dB in {self._named(lost)}")
         return ", ".join(words)
 
+    def gross_failures(self) -> list[Failure]:
+        """Those that matter even if most of the values are never read."""
+        if lost := self.parts.too_small():
+            return [self._loss(lost)]
+        if self.sqnr < FAILING_DB:
+            return [Failure(self.name, f"is only {self.sqnr:.1f} dB above its error")]
+        return []
+
     def failures(self) -> list[Failure]:
         if lost := self.lost_parts:
-            size = np.sqrt(self.parts.variation[lost].mean() / self.parts.count)
-            cause = (
-                f"loses {self._named(lost)}: a variation of about {size:.2g} does not fit one byte"
-                f" together with values up to {self.parts.peak:.4g}"
-            )
-            remedy = (
-                "make each kind of value an output of its own (outDataNamesList can end the net"
-                " before a Concat), and leave large scales and constants to the application"
-            )
-            return [Failure(self.name, cause, remedy)]
+            return [self._loss(lost)]
         if self.are_classes and _too_many(self.wrong, self.frames):
             cause = f"gives a plainly different class on {self.wrong} of {self.frames} frames"
             return [Failure(self.name, cause)]
@@ -241,85 +248,22 @@ class Values(Score):
             return [Failure(self.name, "has an error as large as its change from frame to frame")]
         return []
 
+    def _loss(self, lost: list[int]) -> Failure:
+        size = np.sqrt(self.parts.variation[lost].mean() / self.parts.count)
+        cause = (
+            f"loses {self._named(lost)}: a variation of about {size:.2g} does not fit one byte"
+            f" together with values up to {self.parts.peak:.4g}"
+        )
+        remedy = (
+            "make each kind of value an output of its own (outDataNamesList can end the net"
+            " before a Concat), and leave large scales and constants to the application"
+        )
+        return Failure(self.name, cause, remedy)
+
     def _named(self, parts: list[int]) -> str:
         kind = "value" if self.parts.count == self.frames else "channel"
         return f"{kind}{'s' if parts[1:] else ''} {some_of(list(map(str, parts)), 6)}"
 
 
-class Segments(Score):
-    """The output of an ArgMax: a class for each pixel."""
-
-    def __init__(self, name: str, classes: int = _MAX_SEGMENT_CLASSES) -> None:
-        super().__init__(name)
-        self.places, self.agreed = np.zeros((2, classes), np.int64)
-
-    def _count(self, own: Array, truth: Array, labels: Labels) -> None:
-        classes = truth.astype(np.int64)
-        self.places += np.bincount(classes.ravel(), minlength=len(self.places))
-        self.agreed += np.bincount(classes[np.rint(own) == truth], minlength=len(self.places))
-
-    def figures(self) -> Figures:
-        return {"kind": "segments", "pixel_agreement": self.agreed.sum() / self.places.sum()}
-
-    def describe(self) -> str:
-        return f"the float model's class on {self.agreed.sum() / self.places.sum():.2%} of pixels"
-
-    def failures(self) -> list[Failure]:
-        common = self.places >= max(_ENOUGH_ANSWERS, self.places.sum() / 100)
-        missed = np.flatnonzero(common & (self.agreed < self.places / 2)).tolist()
-        share = self.agreed.sum() / self.places.sum()
-        if _too_many(self.places.sum() - self.agreed.sum(), self.places.sum()):
-            return [
-                Failure(self.name, f"has the float model's class on only {share:.0%} of pixels")
-            ]
-        return [Failure(self.name, f"misses most pixels of class {number}") for number in missed]
-
-
-class Detections(Score):
-    """Each confident float box is matched with the best of the net's that has its label."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.boxes = self.found = self.extra = 0
-        self.overlap_sum, self.least_overlap = 0.0, 1.0
-
-    def _count(self, own: Array, truth: Array, labels: Labels) -> None:
-        for own_rows, true_rows in zip(own, truth, strict=True):
-            overlaps = best_overlaps(true_rows, own_rows)
-            self.boxes += len(overlaps)
-            self.found += sum(value >= SAME_BOX for value in overlaps)
-            self.overlap_sum += sum(overlaps)
-            self.least_overlap = min([self.least_overlap, *overlaps])
-            self.extra += sum(value < SAME_BOX for value in best_overlaps(own_rows, true_rows))
-
-    def figures(self) -> Figures:
-        found: Figures = {"kind": "boxes", "float_boxes": self.boxes}
-        found |= {"found": self.found, "extra": self.extra}
-        if self.boxes:
-            found |= {"mean_iou": self.overlap_sum / self.boxes, "least_iou": self.least_overlap}
-        return found
-
-    def describe(self) -> str:
-        mean = f", mean IoU {self.overlap_sum / self.boxes:.3f}" if self.boxes else ""
-        return (
-            f"finds {self.found:,} of the float model's {self.boxes:,} boxes that score"
-            f" {CONFIDENT} or more{mean}; {self.extra:,} extra"
-        )
-
-    def failures(self) -> list[Failure]:
-        answers = self.boxes + self.extra
-        if _too_many(answers - self.found, answers):
-            return [Failure(self.name, self.describe())]
-        return []
-
-
 def _too_many(wrong: int, answers: int) -> bool:
-    return answers >= _ENOUGH_ANSWERS and wrong > MOST_WRONG * answers
-
-
-def best_overlaps(wanted: Array, among: Array) -> list[float]:
-    among = among[among[:, 0] >= 0]
-    return [
-        float(overlap(row[3:], among[among[:, 1] == row[1], 3:]).max(initial=0))
-        for row in wanted[(wanted[:, 0] >= 0) & (wanted[:, 2] >= CONFIDENT)]
-    ]
+    return answers >= ENOUGH_ANSWERS and wrong > MOST_WRONG * answers

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node
+from tidl_importer.ir.graph import Node, Output
 from tidl_importer.progress import Progress
-from tidl_importer.quantise.ends import is_head
+from tidl_importer.quantise.ends import is_head, real_ends
 from tidl_importer.quantise.observe.statistics import is_rounded
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
+from tidl_importer.verify.answers import AnswerScore
 from tidl_importer.verify.difference import Difference, Usage
-from tidl_importer.verify.outputs import parts_first, score_for
+from tidl_importer.verify.outputs import Scoring
 from tidl_importer.verify.pairing import Link, Pairing
 from tidl_importer.verify.running import Ran
 from tidl_importer.verify.scores import FAILING_DB, Failure, Score
@@ -50,7 +51,8 @@ class Compared(NamedTuple):
     """The results for one batch, which any thread may work out."""
 
     # For each output, what the application receives and the float model's values.
-    outputs: list[tuple[Array, Array]]
+    own: dict[str, Array]
+    truth: dict[str, Array]
     layers: list[LayerError]
 
 
@@ -58,23 +60,31 @@ class Compared(NamedTuple):
 class Verdict:
     pairing: Pairing
     layers: dict[Node, LayerError]
-    # For each output: on every frame, and on those alone that no layer was fitted on.
-    scores: list[Score]
-    unseen_scores: list[Score]
+    # On every frame, and on those alone that no layer was fitted on.
+    scoring: Scoring
+    unseen: Scoring
 
     @classmethod
     def empty(cls, pairing: Pairing, varied: bool = False) -> "Verdict":
         layers = {node: LayerError(link) for node, link in pairing.links.items()}
-        outputs = pairing.draft.outputs
-        scores, unseen = ([score_for(output, varied) for output in outputs] for _ in range(2))
-        return cls(pairing, layers, scores, unseen)
+        return cls(pairing, layers, Scoring(pairing.draft, varied), Scoring(pairing.draft, varied))
+
+    @property
+    def scores(self) -> list[Score]:
+        return self.scoring.scores
+
+    @property
+    def unseen_scores(self) -> list[Score]:
+        return self.unseen.scores
 
     def add(self, compared: Compared, unseen: Sequence[bool]) -> None:
-        rows = np.flatnonzero(unseen)
-        for index, (own, truth) in enumerate(compared.outputs):
-            self.scores[index].add(own, truth, [])
-            if rows.size:
-                self.unseen_scores[index].add(own[rows], truth[rows], [])
+        self.scoring.add(compared.own, compared.truth)
+        if (rows := np.flatnonzero(unseen)).size:
+            own, truth = (
+                {name: x[rows] for name, x in side.items()}
+                for side in (compared.own, compared.truth)
+            )
+            self.unseen.add(own, truth)
         for found in compared.layers:
             layer = self.layers[found.link.node]
             layer.accumulated.add(found.accumulated)
@@ -100,9 +110,8 @@ class Verdict:
     @property
     def failures(self) -> list[Failure]:
         found = []
-        outputs = self.pairing.draft.outputs
-        for output, score, unseen in zip(outputs, self.scores, self.unseen_scores, strict=True):
-            own = score.failures() or self._failures_before(output.node, output.name)
+        for score, unseen in zip(self.scores, self.unseen_scores, strict=True):
+            own = score.failures() or self._gross_failures(score)
             if not own and unseen.frames:
                 own = [f._replace(cause=f"{f.cause}, on new frames") for f in unseen.failures()]
             found += own
@@ -116,22 +125,41 @@ class Verdict:
     def cause(self) -> LayerError | None:
         """The first layer that adds a gross error of its own on the way to a failing output."""
         failing = {failure.output for failure in self.failures if not failure.remedy}
-        outputs = self.pairing.draft.outputs
-        before = self.pairing.draft.leading_to([out for out in outputs if out.name in failing])
+        outputs = [output for output in self.pairing.draft.outputs if output.name in failing]
+        for score in self.scores:
+            if score.name in failing:
+                outputs += self._outputs_of(score)
+        before = self.pairing.draft.leading_to(outputs)
         for node, layer in self.layers.items():
             gross = layer.alone.reference_energy and layer.alone.sqnr < _CAUSE_DB
             if node in before and is_rounded(node) and gross:
                 return layer
         return None
 
-    def _failures_before(self, node: Node, name: str) -> list[Failure]:
-        """The frames may show no box or rare class, so what those come from is judged too."""
-        if not isinstance(node.op, ops.Detection | ops.ArgMax) or node not in self.layers:
+    def _outputs_of(self, score: Score) -> list[Output]:
+        return [out for name, out in self.scoring.outputs.items() if self.scoring.of[name] is score]
+
+    def _gross_failures(self, score: Score) -> list[Failure]:
+        """The frames may show no object or rare class, so what answers come from is judged too."""
+        if not isinstance(score, AnswerScore):
             return []
-        sqnr = min(self.layers[source].accumulated.varying_sqnr for source in node.inputs)
-        if sqnr >= FAILING_DB:
-            return []
-        return [Failure(name, f"is made from values only {sqnr:.1f} dB above their error")]
+        found = []
+        for output in self._outputs_of(score):
+            node, numbers = output.node, self.scoring.numbers.get(output.name)
+            if numbers and score.has_enough:
+                continue
+            if numbers and node in self.layers:
+                found += numbers.gross_failures()
+                continue
+            # The host may blow up values that no one reads, so the nets' own ends are judged.
+            before = self.pairing.draft.leading_to([output])
+            ends = [x for net in self.pairing.draft.nets for x in real_ends(net.graph)]
+            errors = [self.layers[end].accumulated for end in ends if end in before]
+            sqnr = min((error.varying_sqnr for error in errors if error.count), default=FAILING_DB)
+            if sqnr < FAILING_DB:
+                cause = f"is made from values only {sqnr:.1f} dB above their error"
+                found.append(Failure(output.name, cause))
+        return found
 
 
 def judge(
@@ -192,11 +220,8 @@ def compare_batch(
         if not is_head(node):
             error.usage.add(tensor.data, link.encoding.floored)
         errors.append(error)
-    outputs = [
-        (parts_first(output, ran.outputs[output.name]), parts_first(output, truth))
-        for output, truth in zip(pairing.draft.outputs, truths, strict=True)
-    ]
-    return Compared(outputs, errors)
+    names = [output.name for output in pairing.draft.outputs]
+    return Compared(ran.outputs, dict(zip(names, truths, strict=True)), errors)
 
 
 def _step(link: Link, values: Array, reference: Array, q: int) -> Array:

@@ -1,4 +1,4 @@
-"""Score the float model and the binaries on a data set."""
+"""Score the binaries on a data set, against the float model and any labels."""
 
 import argparse
 from argparse import ArgumentParser, Namespace
@@ -12,12 +12,17 @@ _MAX_CORES = 64
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("config", help="a convert.txt")
+    parser.add_argument(
+        "config", help="a convert.txt; with labels, also an import's JSON or an inference config"
+    )
     parser.add_argument(
         "data", help="a folder for each class, a list file, raw frames, images or a video"
     )
     parser.add_argument(
-        "--labels", metavar="FILE", help="a class for each frame: raw bytes (.y, .bin) or text"
+        "--labels",
+        metavar="PATH",
+        help="a class for each frame, as raw bytes (.y, .bin) or text; a folder of YOLO labels or"
+        " of masks; COCO's JSON; or points in a .npy",
     )
     parser.add_argument(
         "--history",

@@ -24,11 +24,13 @@ def choose_geometry(
     recorded: Recorded,
     shape: tuple[int, int, int],
     raw: bool,
+    is_yolo: bool,
 ) -> Geometry:
     """The resize keys come first, then the preset, then what the model records."""
     config, key = settings.config, "preProcType"
     width, height = config.resize_width, config.resize_height
-    if config.resize_type is ResizeType.LETTERBOX:
+    is_open = not (width or height or config.resize_type or (preset and preset.geometry))
+    if config.resize_type is ResizeType.LETTERBOX or (is_yolo and is_open):
         if width or height:
             raise config.error(
                 "resizeWidth" if width else "resizeHeight",
@@ -36,6 +38,9 @@ def choose_geometry(
                 "remove it; inWidth and inHeight change the input's size",
             )
         return Geometry(letterbox=config.pad_colour or _YOLO_GREY)
+    if config.pad_colour:
+        hint = "add inResizeType = letterbox, or remove it"
+        raise config.error("inPadColour", "applies only to a letterbox", hint)
     if width or height or config.resize_type:
         key = "resizeWidth" if width else "resizeHeight"
         resize = (height or width or shape[1], width or height or shape[2])

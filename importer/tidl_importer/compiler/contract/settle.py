@@ -28,20 +28,34 @@ _TENSORFLOW_Q = {True: 32640, False: 65280}
 
 
 def choose_contracts(
-    settings: Settings, model: Model, graph: Graph, entries: list[Entry], warnings: list[str]
+    settings: Settings,
+    model: Model,
+    graph: Graph,
+    entries: list[Entry],
+    warnings: list[str],
+    is_yolo: bool = False,
 ) -> list[Contract]:
     """One for each input. With no `entries`, the config says what kind the samples will be."""
     raw = are_raw(entries) if entries else _names_raw_samples(settings.config)
-    return [choose_contract(settings, model, graph, node, raw, warnings) for node in graph.inputs]
+    return [
+        choose_contract(settings, model, graph, node, raw, warnings, is_yolo)
+        for node in graph.inputs
+    ]
 
 
 def choose_contract(
-    settings: Settings, model: Model, graph: Graph, node: Node, raw: bool, warnings: list[str]
+    settings: Settings,
+    model: Model,
+    graph: Graph,
+    node: Node,
+    raw: bool,
+    warnings: list[str],
+    is_yolo: bool = False,
 ) -> Contract:
     config, shape = settings.config, as_map(node.shape)
     preset = None if config.preset is None else PRESETS[config.preset]
     recorded, q = model.recorded.get(node.name, Recorded("")), config.input_q
-    geometry = choose_geometry(settings, preset, recorded, shape, raw)
+    geometry = choose_geometry(settings, preset, recorded, shape, raw, is_yolo)
     found_mean = choose_mean(config, preset, recorded, shape, warnings)
     mean = found_mean or Sourced(np.zeros((1, 1, 1)), recorded.origin)
     scale = choose_scale(config, preset, recorded, shape[0])

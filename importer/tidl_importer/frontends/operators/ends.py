@@ -29,7 +29,15 @@ def build(file: OperatorModel, dialect: Dialect, size: InputSize) -> Model:
     graph = Graph.of(outputs, ancestors(output.node for output in tensors.values()))
     batch = max([1, *(x.frames for x in inputs.values())])
     recorded = {name: record for name in inputs if (record := _recorded(file, name))}
-    return Model(graph, tensors, file.files, recorded=recorded, batch=batch, layers=found.layers)
+    return Model(
+        graph,
+        tensors,
+        file.files,
+        recorded=recorded,
+        batch=batch,
+        layers=found.layers,
+        metadata=file.metadata,
+    )
 
 
 def output_of(name: str, value: Value) -> Output:

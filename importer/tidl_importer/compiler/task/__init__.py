@@ -1,0 +1,1 @@
+"""Settling how a model's outputs become answers, from the config and the outputs themselves."""
