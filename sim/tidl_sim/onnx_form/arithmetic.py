@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl_runtime.convolution import Convolver
-from tidl_runtime.windows import Window
+from tidl_runtime.windows import Pair, Window
 from tidl_sim import fixed
 from tidl_sim.fixed import Array, Integers
 from tidl_sim.kernels.weighted import largest_sum
 from tidl_sim.onnx_form.builder import Builder, integers
+from tidl_sim.onnx_form.filters import Filter
 from tidl_sim.onnx_form.rounding import SIGNED_ZERO, Linear, Rule, linear_forms, zero_of
 
 _ONE = np.float32(1)
 # Half of the least step of a product with K. Added to it, this leaves no ties to round.
 _TIE_BREAK = 2.0 ** -(fixed.SHIFT + 1)
-# Measured in ONNX Runtime: narrower groups run slower than these do.
-_LEAST_GROUP_INPUTS = 32
 
 
 class Value(NamedTuple):
@@ -32,36 +30,6 @@ class Value(NamedTuple):
         return np.uint8(zero_of(self.signed))
 
 
-class Filter(NamedTuple):
-    """Whole weights, as outputs x inputs of a group x height x width."""
-
-    weights: Array
-    groups: int
-    window: Window
-
-    @classmethod
-    def of(cls, convolver: Convolver) -> "Filter":
-        return cls(convolver.weights().astype(np.int32), convolver.groups, convolver.window)
-
-    @classmethod
-    def summing(cls, channels: int, window: Window) -> "Filter":
-        return cls(np.ones((channels, 1, *window.kernel), np.int32), channels, window)
-
-    def with_wide_groups(self) -> "Filter":
-        """Narrow groups joined by zeros, since gathering their few bytes costs more than those."""
-        outputs, inputs, *kernel = self.weights.shape
-        if inputs == 1 and outputs == self.groups:  # depthwise, which has kernels of its own
-            return self
-        divisors = (n for n in range(1, self.groups) if self.groups % n == 0)
-        joined = next((n for n in divisors if n * inputs >= _LEAST_GROUP_INPUTS), self.groups)
-        groups = self.groups // joined
-        blocks = self.weights.reshape(groups, joined, -1, inputs, *kernel)
-        weights = np.zeros((*blocks.shape[:3], joined, inputs, *kernel), np.int32)
-        for index in range(joined):
-            weights[:, index, :, index] = blocks[:, index]
-        return Filter(weights.reshape(outputs, -1, *kernel), groups, self.window)
-
-
 class Arithmetic:
     """Weights are uint8 with a zero point, which is exact on every processor.
 
@@ -72,9 +40,18 @@ class Arithmetic:
     def __init__(self, graph: Builder, signed_weights: bool = False) -> None:
         self.graph, self.signed_weights = graph, signed_weights
 
+    def convolve_map(self, x: Value, taps: Filter, bias: Integers, rule: Rule, size: Pair) -> Value:
+        """In whichever arrangement is quickest. `size` is the output's."""
+        graph, taps = self.graph, taps.with_wide_groups()
+        count = taps.columns_at_once(size[1])
+        if count == 1:
+            return self.convolve(x, taps, bias, rule)
+        y = self.convolve(x, taps.side_by_side(count), np.tile(bias, count), rule)
+        pixels = graph.reshape(graph.transpose(y.name, 0, 2, 3, 1), *size, len(bias))
+        return Value(graph.transpose(pixels, 0, 3, 1, 2), y.signed)
+
     def convolve(self, x: Value, taps: Filter, bias: Integers, rule: Rule) -> Value:
         """As QLinearConv, where that is proved exact."""
-        taps = taps.with_wide_groups()
         planes = list(self._planes(taps.weights))
         # Half of int32 is left for a form's offset.
         fits = len(planes) == 1 and _largest(x, taps, bias) < fixed.INT32_MAX // 2

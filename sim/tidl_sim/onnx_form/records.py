@@ -17,8 +17,9 @@ from tidl_sim.kernels import heads, merging, moving, pooling, weighted
 from tidl_sim.kernels.base import Kernel, Rescaling
 from tidl_sim.machine import Machine, Run
 from tidl_sim.onnx_form import boxes, tables
-from tidl_sim.onnx_form.arithmetic import Arithmetic, Filter, Value
+from tidl_sim.onnx_form.arithmetic import Arithmetic, Value
 from tidl_sim.onnx_form.builder import Builder
+from tidl_sim.onnx_form.filters import Filter
 from tidl_sim.onnx_form.floats import Float
 from tidl_sim.onnx_form.rounding import SIGNED_ZERO, Rule
 
@@ -172,7 +173,8 @@ class ExactForm:
         self, kernel: weighted.ConvolutionKernel, x: Value, bias: Integers, rule: Rule
     ) -> Value:
         if isinstance(kernel.convolve, Convolver):
-            y = self.arithmetic.convolve(x, Filter.of(kernel.convolve), bias, rule)
+            taps, size = Filter.of(kernel.convolve), kernel.unpooled_size
+            y = self.arithmetic.convolve_map(x, taps, bias, rule, size)
         else:
             y = self._deconvolution(kernel.convolve, kernel.record.inputs[0], x, bias, rule)
         if not kernel.p.enable_pooling:
@@ -195,7 +197,7 @@ class ExactForm:
             if phase in deconvolver.phases:
                 taps = Filter.of(deconvolver.phases[pair(phase)])
             taps = taps._replace(window=taps.window.giving(source.shape[1:], counts))
-            phases.append(self.arithmetic.convolve(x, taps, bias, rule).name)
+            phases.append(self.arithmetic.convolve_map(x, taps, bias, rule, counts).name)
         graph, whole = self.graph, pair(np.multiply(counts, stride))
         pixels = graph.transpose(graph.add("Concat", *phases, axis=1), 0, 2, 3, 1)
         blocks = graph.reshape(pixels, counts[1], stride[0], stride[1] * channels)

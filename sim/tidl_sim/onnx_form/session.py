@@ -12,8 +12,9 @@ from tidl_runtime.convolution import Convolver
 from tidl_runtime.windows import Window
 from tidl_sim.fixed import Array, Tensor, byte_type
 from tidl_sim.machine import Machine, Run
-from tidl_sim.onnx_form.arithmetic import Arithmetic, Filter, Value
+from tidl_sim.onnx_form.arithmetic import Arithmetic, Value
 from tidl_sim.onnx_form.builder import Builder, Port
+from tidl_sim.onnx_form.filters import Filter
 from tidl_sim.onnx_form.records import INEXACT, ExactForm, run_on_noise
 from tidl_sim.onnx_form.rounding import Rule
 

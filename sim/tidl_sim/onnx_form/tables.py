@@ -1,5 +1,6 @@
 """Records whose every output byte follows from one input byte, run as a table of 256 a channel."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ from tidl_sim.ranges import GivenRanges
 
 # Among a channel's sources: its value is the same whatever the input.
 _CONSTANT = -1
+# Shorter rows take longer to start than to look up, so several pixels then share one.
+_LEAST_ROW = 16
 
 
 def is_channelwise(chain: Sequence[Kernel]) -> bool:
@@ -65,6 +68,10 @@ def table_of(chain: Sequence[Kernel], input_q: Integers) -> Array:
 def look_up(graph: Builder, x: Value, table: Array, shape: tuple[int, int, int]) -> str:
     """With the channels last, as runtimes keep them between convolutions."""
     channels, height, width = shape
-    pixels = graph.reshape(graph.transpose(x.name, 0, 2, 3, 1), channels)
+    if (table == np.arange(256)[:, None]).all():
+        return x.name
+    count = math.gcd(height * width, _LEAST_ROW) if channels < _LEAST_ROW else 1
+    table = np.tile(table, count)
+    pixels = graph.reshape(graph.transpose(x.name, 0, 2, 3, 1), count * channels)
     found = graph.add("GatherElements", table, graph.cast(pixels, np.int32), axis=0)
     return graph.transpose(graph.reshape(found, height, width, channels), 0, 3, 1, 2)
