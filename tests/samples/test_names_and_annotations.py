@@ -78,3 +78,16 @@ def test_an_indexed_mask_gives_its_indices():
     parts += [b"IDAT" + zlib.compress(bytes([0, 2, 0, 255])), b"IEND"]
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
     assert read_mask(Path("a.png"), (1, 3), 21).tolist() == [[2, 0, -1]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Signs\n\nname;id;state\n20 km/h;0.0;ok\ncrane, bird;1.0;ok\ncafé;2.0;ok\n;;\n",
+        '2,café\n0,20 km/h\n1,"crane, bird"\n',
+        '20 km/h\n"crane, bird"\ncafé\n',
+    ],
+)
+def test_names_from_a_spreadsheet(text):
+    Path("names.csv").write_bytes(text.encode())
+    assert read_names(Path("names.csv")) == NAMES

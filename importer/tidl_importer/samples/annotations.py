@@ -129,13 +129,15 @@ def _yolo_class(label: int, task: TaskInfo, place: Place) -> int:
 def _coco(path: Path, pictures: Sequence[Path], task: TaskInfo, notes: list[str]) -> list[Objects]:
     try:
         content = json.loads(read_text(path, MAX_MODEL_BYTES))
-        names = {entry["id"]: str(entry["name"]) for entry in content["categories"]}
+        names = {entry["id"]: str(entry["name"]).strip() for entry in content["categories"]}
         rows = defaultdict(list)
         classes = _coco_classes(
             path, names, {a["category_id"] for a in content["annotations"]}, task, notes
         )
         for entry in content["annotations"]:
             x, y, width, height = map(float, entry["bbox"])
+            if not (np.isfinite([x, y, width, height]).all() and min(width, height) >= 0):
+                raise ValueError(f"{entry['bbox']} is not a box")
             label, crowd = classes[entry["category_id"]], int(entry.get("iscrowd", 0))
             rows[entry["image_id"]].append([x, y, x + width, y + height, label, crowd])
         images = defaultdict(list)
