@@ -13,7 +13,7 @@ from tidl_proto.inference import InferenceConfig
 from tidl_sim.ranges import BOARD_DEFAULT
 
 FILE = Path("convert.txt")
-FREE_TEXT = {"outDataNamesList", "tidlStatsTool"}
+FREE_TEXT = {"outDataNamesList", "taskOutputs", "tidlStatsTool"}
 
 
 @pytest.mark.parametrize("kind", [ImportConfig, InferenceConfig])
