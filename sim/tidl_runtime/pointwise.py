@@ -102,7 +102,7 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "difference": np.subtract,
     "product": np.multiply,
     "quotient": np.divide,
-    "whole quotient": lambda a, b: np.rint((a - np.fmod(a, b)) / b),  # toward zero
+    "whole quotient": lambda a, b: (a - np.fmod(a, b)) // b,  # toward zero
     "maximum": np.maximum,
     "minimum": np.minimum,
     "power": np.power,

@@ -339,3 +339,12 @@ def test_a_bn_that_is_still_learning_is_refused():
     net = CaffeNet()
     net.add("BN", blobs=normal(2, 1, 3, 1, 1))
     assert "bn_mode: INFERENCE" in faults(net.graph())
+
+
+def test_pytorch_s_chunk_divides_the_shape_as_integers():
+    net = OnnxNet((5, 4, 4))
+    channels = net.add("Gather", net.add("Shape"), np.array([1]))
+    half = net.add("Div", net.add("Add", channels, np.array([1])), np.array([2]))
+    net.add("Slice", "data", np.array([0]), half, np.array([1]))
+    frames = normal(1, 5, 4, 4)
+    assert_close(net.graph().run(frames)[0], net.runtime(frames))

@@ -237,4 +237,4 @@ def test_ti_s_method_says_what_it_cannot_do(spell, cause):
     spell(net)
     net.conv(8, 4)
     with pytest.raises(InputError, match=f"(?s){cause}.*remove quantMethod = ti"):
-        import_model(net.config(quantMethod="ti"))
+        import_model(net.config(quantMethod="ti", hostLayers="none"))

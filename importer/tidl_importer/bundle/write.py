@@ -1,5 +1,6 @@
 """Putting an import's files in place, together or not at all."""
 
+import glob
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from tidl_importer.bundle.destination import Destination, for_tidl_api
 from tidl_importer.bundle.inference import inference_config, relative
+from tidl_importer.bundle.leftovers import leftovers
 from tidl_importer.bundle.load import Bundle
 from tidl_importer.bundle.traces import write_simulator_traces
 from tidl_importer.compiler.binaries import Binaries
@@ -47,6 +49,8 @@ def write_bundle(
     with Outputs(job.files) as outputs:
         for path, data in files.values():
             outputs.write(path, data)
+        for path in leftovers(to, len(manifests), has_arrays=bool(arrays)):
+            outputs.supersede(path.parent, glob.escape(path.name))
         _write_traces(outputs, to, staged, samples, progress)
     return {role: path for role, (path, _) in files.items()} | {"traces": to.traces}, manifests
 

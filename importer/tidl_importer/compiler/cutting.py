@@ -28,7 +28,7 @@ class Cut(NamedTuple):
     def advice(self) -> str:
         share = "" if self.share is None else f" ({self.share:.0%} of the arithmetic)"
         return (
-            f"To run what comes before{share} on the device and the rest on the host, add:\n "
+            f"To run what comes before{share} on the device and code the rest yourself, add:\n "
             f" {self.line}"
         )
 

@@ -11,7 +11,12 @@ from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.nets import NetDraft, NetGraph, draft_net, net_graph
 from tidl_importer.compiler.placement import MAX_NETS, Part, ends_in_a_curve, macs, place
 from tidl_importer.compiler.refusal import UnsupportedModelError
-from tidl_importer.device.limits import Violation, layer_violations, violations
+from tidl_importer.device.limits import (
+    Violation,
+    layer_violations,
+    ti_method_violations,
+    violations,
+)
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
@@ -31,6 +36,7 @@ _HARMLESS_DB, _UNCHANGED_DB = 30, 80
 _INEXACT_FRAMES = 4
 # A net may need a few more records alone than it did inside the whole model.
 _CAPACITIES = (MAX_RECORDS, MAX_RECORDS - 8, MAX_RECORDS - 32)
+_NO_HOST = "does not fit the device as one net; remove hostLayers = none to run it in stages"
 
 
 @dataclass(frozen=True)
@@ -155,19 +161,20 @@ def _draft(job: Job, samples: FrameStore | None) -> Draft:
 def _stages(job: Job, whole: Graph) -> tuple[list[Part], list[NetGraph]]:
     everything = Part(tuple(node for node in whole.nodes if node.inputs), on_device=True)
     one_net = net_graph(job, whole, everything, {})
-    found, uses_host = one_net.violations(), job.settings.config.host_layers
+    found, uses_host = _violations(job, one_net.graph), job.settings.config.host_layers
     if not found and not (uses_host and ends_in_a_curve(whole)):
         return [everything], [one_net]
+    unread = {node.sources[0] for node in whole.nodes if not node.is_computable}
     if not uses_host:
-        raise _refusal(job, found)
-    if unread := {node.sources[0] for node in whole.nodes if not node.is_computable}:
+        raise _refusal(job, found, "" if unread else _NO_HOST)
+    if unread:
         found = [violation for violation in found if violation.source in unread]
         raise _refusal(job, found, "has layers that we cannot read")
     refused, records = _trial(job, whole)
     for capacity in _CAPACITIES:
         parts = place(whole, refused, records, capacity)
         graphs = [net_graph(job, whole, part, {}) for part in parts if part.on_device]
-        if not (left := [violation for graph in graphs for violation in graph.violations()]):
+        if not (left := [violation for net in graphs for violation in _violations(job, net.graph)]):
             break
     share = device_share(parts)
     if share >= _LEAST_SHARE and not left:
@@ -180,6 +187,14 @@ def _stages(job: Job, whole: Graph) -> tuple[list[Part], list[NetGraph]]:
     if len(graphs) == MAX_NETS:
         reason += f", since these layers cut it into more nets than the board's {MAX_NETS} cores"
     raise _refusal(job, found, reason)
+
+
+def _violations(job: Job, legal: Graph) -> list[Violation]:
+    return violations(legal) + _of_method(job, legal)
+
+
+def _of_method(job: Job, legal: Graph) -> list[Violation]:
+    return ti_method_violations(legal) if job.settings.ti_method else []
 
 
 def device_share(parts: list[Part]) -> float:
@@ -196,7 +211,9 @@ def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
     label_of = {node: label for label, node in labels.items()}
     labelled = whole.map(lambda old, node: replace(node, sources=(label_of[old],)))
     legal, _ = legalise(labelled, replace(job.options, unlimited=True))
-    refused = {labels[found.source] for found in layer_violations(legal)}
+    refused = {
+        labels[found.source] for found in [*layer_violations(legal), *_of_method(job, legal)]
+    }
     records = dict.fromkeys(whole.nodes, 0)
     for node in legal.nodes:
         records[labels[node.sources[0]]] += 2 if isinstance(node.op, ops.Curve) else 1
@@ -205,7 +222,7 @@ def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
 
 def _refusal(job: Job, found: list[Violation], reason: str = "") -> UnsupportedModelError:
     def check(graph: Graph) -> list[Violation]:
-        return violations(legalise(graph, job.options)[0])
+        return _violations(job, legalise(graph, job.options)[0])
 
     cut = advise_cut(job.model, job.graph, found, check)
     return UnsupportedModelError(job.settings.model, found, cut, reason)

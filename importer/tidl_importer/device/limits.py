@@ -9,6 +9,7 @@ from tidl_importer.device.forms import MAX_SPLIT_SPAN, deconvolution_fits, windo
 from tidl_importer.device.records import RECORDS
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
+from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node, Source
 from tidl_proto.net import MAX_BUFFERS, MAX_LAYER_INPUTS, MAX_RECORDS
 
@@ -16,7 +17,9 @@ MANUAL = "TI's SDK 6.3 manual"
 HEADER = "tidl_create_params.h"
 TVM = "TI's TVM bridge"
 NETS = "TI's published nets"
-ON_HOST = "end the net before it and compute it on the host"
+# Hints are read only when the host cannot, or may not, take a layer. So they are about the model.
+REPLACE = "train the model with layers that the device has, or move this one to the model's end"
+LEAVE_OUT = "export the model without it, or end the net before it with outDataNamesList"
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ def _window(_: Node, op: ops.Conv | ops.Deconv | ops.Pool) -> str:
     )
 
 
+def _resizing(node: Node, _: ops.Op) -> str:
+    return f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}"
+
+
 def _pool_fits(_: Node, op: ops.Pool) -> bool:
     w = op.window
     small = max(w.kernel) <= sizes.MAX_SPAN and max(w.before) <= sizes.MAX_PAD
@@ -88,21 +95,17 @@ def _argmax_fits(node: Node, op: ops.ArgMax) -> bool:
 
 
 def _follows_no_head(node: Node, op: ops.Op) -> bool:
-    if isinstance(op, ops.HostOnly | ops.Unread):
+    if isinstance(op, ops.HostOnly):
         return True
     return not any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
 
 
 def _has_record(_: Node, op: ops.Op) -> bool:
-    if isinstance(op, ops.Unread):  # a fault is reported by itself, and what follows it not at all
-        return bool(op.fault) or not op.what
     return type(op) in (*RECORDS, ops.Curve)
 
 
 def _lacking(_: Node, op: ops.Op) -> str:
-    what = op.what if isinstance(op, ops.HostOnly | ops.Unread) else f"a {type(op).__name__}"
-    if isinstance(op, ops.HostOnly):
-        what = what or op.kind
+    what = (op.what or op.kind) if isinstance(op, ops.HostOnly) else f"a {type(op).__name__}"
     return f"is {what}, which the device lacks"
 
 
@@ -113,7 +116,7 @@ HAS_RECORD = Limit(
     MANUAL,
     _has_record,
     _lacking,
-    f"{ON_HOST}, or train the model without it",
+    REPLACE,
 )
 LAYER_LIMITS = (
     HAS_RECORD,
@@ -135,12 +138,20 @@ LAYER_LIMITS = (
         "train the model with fewer channels",
     ),
     Limit(
-        ops.Deconv | ops.Resize,
-        "upsampling is by 2, 4, 8 or another power of two, the same along both axes",
+        ops.Deconv,
+        "a deconvolution upsamples by a power of two, the same along both axes",
         f"{MANUAL}, {NETS}",
-        lambda _, op: isinstance(op, ops.Deconv) and deconvolution_fits(op),
-        lambda node, _: f"resizes {describe(node.input.shape[1:])} to {describe(node.shape[1:])}",
-        f"choose an input size for which the factor is a power of two, or {ON_HOST}",
+        lambda _, op: deconvolution_fits(op),
+        _resizing,
+        "train the model with a stride of 2, 4 or 8",
+    ),
+    Limit(
+        ops.Resize,
+        "a resize is made of doublings, a filter and a stride, so its grid must repeat",
+        f"{MANUAL}, {NETS}",
+        lambda *_: False,
+        _resizing,
+        "choose an input size for which the factor is a power of two",
     ),
     Limit(
         ops.Pool,
@@ -158,7 +169,7 @@ LAYER_LIMITS = (
         f"{MANUAL}, {TVM}",
         _dense_fits,
         lambda _, op: f"has {op.inputs:,} inputs",
-        f"pool before it, or {ON_HOST}",
+        "pool before it",
     ),
     Limit(
         ops.Curve,
@@ -166,7 +177,7 @@ LAYER_LIMITS = (
         NETS,
         _has_ramps,
         lambda node, op: f"is {op.name} of {describe(node.shape)}",
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.Softmax,
@@ -174,7 +185,7 @@ LAYER_LIMITS = (
         MANUAL,
         lambda node, _: len(node.shape) <= 1,
         lambda node, _: f"works along one axis of {describe(node.shape)}",
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.ArgMax,
@@ -182,7 +193,7 @@ LAYER_LIMITS = (
         MANUAL,
         _argmax_fits,
         _along,
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.Concat | ops.Slice | ops.Affine,
@@ -190,7 +201,7 @@ LAYER_LIMITS = (
         MANUAL,
         _is_along_channels,
         _along,
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.Reshape | ops.Transpose | ops.Pad,
@@ -199,7 +210,7 @@ LAYER_LIMITS = (
         MANUAL,
         lambda node, op: isinstance(op, ops.Reshape) and len(node.shape) == 1,
         lambda node, _: f"rearranges {describe(node.input.shape)} as {describe(node.shape)}",
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.Detection,
@@ -210,7 +221,7 @@ LAYER_LIMITS = (
         lambda _, op: (
             "has clipped priors" if op.decoder.clip_priors else "has inputs of another form"
         ),
-        ON_HOST,
+        REPLACE,
     ),
     Limit(
         ops.Op,
@@ -218,14 +229,15 @@ LAYER_LIMITS = (
         NETS,
         _follows_no_head,
         lambda *_: "follows a softmax, an ArgMax or a DetectionOutput",
-        ON_HOST,
+        REPLACE,
     ),
 )
 
 NET_SIZE = f"a net has at most {MAX_RECORDS} records and {MAX_BUFFERS} tensors"
 NET_ENDS = f"a net has at most {MAX_LAYER_INPUTS} inputs and {MAX_LAYER_INPUTS} outputs"
 NET_LIMITS = ((NET_SIZE, HEADER), (NET_ENDS, HEADER))
-READABLE = "every parameter of a layer is honoured or refused, never ignored"
+READABLE = "a layer is read in full or refused, never guessed"
+NEEDS_FITTING = "TI's method cannot fit the ramps of an activation, or the scale of a product"
 
 
 def violations(graph: Graph) -> list[Violation]:
@@ -250,20 +262,32 @@ def layer_violations(graph: Graph) -> Iterator[Violation]:
     for node in graph.nodes:
         source, op = node.sources[0], node.op
         if fault := node.fault:
-            yield Violation(source, fault.cause, READABLE, fault.hint or ON_HOST)
+            yield Violation(source, fault.cause, READABLE, fault.hint or LEAVE_OUT)
+        if isinstance(op, ops.Unread):  # it has a fault, or follows a layer that has one
+            continue
         broken = [x for x in LAYER_LIMITS if isinstance(op, x.kind) and not x.holds(node, op)]
         for limit in [x for x in broken if x is not HAS_RECORD] or broken:
             yield Violation(source, limit.found(node, op), limit.rule, limit.hint)
 
 
+def ti_method_violations(graph: Graph) -> list[Violation]:
+    """The layers that only the accurate method can put on the device."""
+    found = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Curve):
+            found[node.sources[0]] = f"is {node.op.name}"
+        elif is_product(node.op):
+            found[node.sources[0]] = "is a product of two tensors"
+    return [Violation(*each, NEEDS_FITTING, "remove quantMethod = ti") for each in found.items()]
+
+
 def _of_net(graph: Graph) -> Iterator[Violation]:
-    hint = "end the net earlier and import the rest as a second net"
-    records = record_count(graph)
-    if records > MAX_RECORDS or tensor_count(graph) > MAX_BUFFERS:
+    records, tensors = record_count(graph), tensor_count(graph)
+    if records > MAX_RECORDS or tensors > MAX_BUFFERS:
+        needed = f"{records} records" if records > MAX_RECORDS else f"{tensors} tensors"
         first = graph.nodes[min(MAX_RECORDS - MAX_LAYER_INPUTS, len(graph.nodes) - 1)]
-        yield Violation(
-            first.sources[0], f"is where the net's {records} records run out", NET_SIZE, hint
-        )
+        found = f"is about where the net, which needs {needed}, is full"
+        yield Violation(first.sources[0], found, NET_SIZE, "train a model with fewer layers")
     for ends in (graph.inputs, [output.node for output in graph.outputs]):
         if len(ends) > MAX_LAYER_INPUTS:
             found = f"is one of {len(ends)} inputs or outputs"

@@ -109,6 +109,13 @@ class Curve(Rescaled):
         first = int((np.abs(self._values - self._values[0]) > _FLAT * rise).argmax())
         return float(_GRID[first - 1]) if _GRID[first] > _GRID[0] / 2 else -np.inf
 
+    @cached_property
+    def span(self) -> float:
+        """From its least result to its greatest, or infinity if it does not level off both ways."""
+        whole = float(np.ptp(self._values))
+        ends = self._values[_GRID[0] / 2 > _GRID], self._values[_GRID[-1] / 2 < _GRID]
+        return whole if max(map(np.ptp, ends)) < _FLAT * whole else np.inf
+
     @property
     def rest(self) -> float:
         """The result far below `flat_below`."""

@@ -18,7 +18,12 @@ def cautions(verdict: Verdict) -> list[str]:
             f"dead (zero) on every frame compared, so the range is a guess: {some_of(dead)}"
         )
     for score in verdict.scores if verdict.ok else []:
-        if isinstance(score, Values) and score.sqnr < DOUBTFUL_DB:
+        if isinstance(score, Values) and score.is_idle:
+            found.append(
+                f"{score.name} hardly moves on these frames, so the values before it were judged;"
+                " add samples to which it responds"
+            )
+        elif isinstance(score, Values) and score.sqnr < DOUBTFUL_DB:
             found.append(
                 f"{score.name} is only {score.sqnr:.1f} dB above its error; `tidl compare` shows"
                 " where that arises, and `tidl evaluate` what it costs"

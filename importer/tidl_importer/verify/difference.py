@@ -61,6 +61,10 @@ class Difference:
         return self.sqnr if constant else decibels(varying, self.error_energy)
 
     @property
+    def rms(self) -> float:
+        return math.sqrt(self.error_energy / self.count)
+
+    @property
     def cosine(self) -> float:
         lengths = math.sqrt(self.reference_energy * self.own_energy)
         shared = (self.reference_energy + self.own_energy - self.error_energy) / 2

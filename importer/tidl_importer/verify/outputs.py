@@ -40,6 +40,7 @@ class Scoring:
                 _heads(node, _parts_axis(node)),
                 varied,
                 is_read and task.info.kind == "classify",
+                _span(node),
             )
             self.of[name] = answers if answers and is_read else _own_score(output, size) or values
             if self.of[name] is answers and not isinstance(node.op, ops.Detection | ops.ArgMax):
@@ -94,6 +95,19 @@ def parts_first(output: Output, values: Array) -> Array:
     if _is_vector(node):
         return values.reshape(len(values), -1)
     return np.moveaxis(values, _parts_axis(node) + 1, 1)
+
+
+def _span(node: Node) -> float:
+    """The width of the range that a sigmoid or the like keeps the values in, or else infinity."""
+    match node.op:
+        case ops.Curve():
+            return node.op.span
+        case ops.Softmax():
+            return 1.0
+        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Resize() | ops.Concat():
+            spans = [_span(source) for source in node.inputs]
+            return min(spans) if np.isfinite(spans).all() else np.inf
+    return np.inf
 
 
 def _is_vector(node: Node) -> bool:

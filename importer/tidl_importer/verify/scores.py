@@ -154,13 +154,19 @@ class Values(ArrayScore):
     """A vector or a map of numbers. `varied` says that the frames show many scenes.
 
     `classes` says that the task reads it as classes; otherwise its values may show that.
+    `span` is the width of the range that the values cannot leave, such as a sigmoid's 1.
     """
 
     def __init__(
-        self, name: str, heads: Sequence[int], varied: bool, classes: bool = False
+        self,
+        name: str,
+        heads: Sequence[int],
+        varied: bool,
+        classes: bool = False,
+        span: float = np.inf,
     ) -> None:
         super().__init__(name)
-        self.classes = classes
+        self.classes, self.span, self.largest_error = classes, span, 0.0
         self.difference, self.parts, self.varied = Difference(), Parts(heads), varied
         self.ranking = Ranking()
         self.like_logits = self.wrong = 0
@@ -169,6 +175,8 @@ class Values(ArrayScore):
     def _count(self, own: Array, truth: Array, labels: Labels) -> None:
         self.difference.add(Difference.of(own, truth))
         self.parts.add(own, truth)
+        if self.span < np.inf:
+            self.largest_error = np.maximum(self.largest_error, np.abs(own - truth).max())
         channels = truth.shape[1]
         if channels > 1 and truth[0].size == channels:
             own, truth = own.reshape(-1, channels), truth.reshape(-1, channels)
@@ -189,6 +197,12 @@ class Values(ArrayScore):
     def are_classes(self) -> bool:
         stated = self.classes and self.ranking.frames
         return bool(stated or self.ranking.labelled) or 2 * self.like_logits > self.frames
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is bounded and close, but moves too little to show that it would follow."""
+        close = self.span < np.inf and self.largest_error <= _CLOSE_PROBABILITY * self.span
+        return bool(close and self.failures())
 
     @property
     def lost_parts(self) -> list[int]:

@@ -18,7 +18,7 @@ from tidl_importer.verify.difference import Difference, Usage
 from tidl_importer.verify.outputs import Scoring
 from tidl_importer.verify.pairing import Link, Pairing
 from tidl_importer.verify.running import Ran
-from tidl_importer.verify.scores import FAILING_DB, Failure, Score
+from tidl_importer.verify.scores import FAILING_DB, Failure, Score, Values
 from tidl_importer.verify.trials import Trial, choose_trials, trial_batches
 from tidl_runtime.windows import per_channel
 from tidl_sim.fixed import Array
@@ -32,6 +32,8 @@ _LEAST_FRAMES_FOR_VECTORS, _LEAST_FRAMES_FOR_MAPS = 64, 16
 _VARIED_SAMPLES = 8
 # A layer is a cause if the error that it adds is over about a sixth of its signal.
 _CAUSE_DB = 15.0
+# An error this small in a logit changes the odds by about a tenth.
+_CLOSE_LOGIT = 0.1
 
 
 @dataclass
@@ -111,9 +113,10 @@ class Verdict:
     def failures(self) -> list[Failure]:
         found = []
         for score, unseen in zip(self.scores, self.unseen_scores, strict=True):
-            own = score.failures() or self._gross_failures(score)
+            own = self._failures_of(score) or self._gross_failures(score)
             if not own and unseen.frames:
-                own = [f._replace(cause=f"{f.cause}, on new frames") for f in unseen.failures()]
+                new = self._failures_of(unseen)
+                own = [f._replace(cause=f"{f.cause}, on new frames") for f in new]
             found += own
         return found
 
@@ -139,6 +142,22 @@ class Verdict:
     def _outputs_of(self, score: Score) -> list[Output]:
         return [out for name, out in self.scoring.outputs.items() if self.scoring.of[name] is score]
 
+    def _failures_of(self, score: Score) -> list[Failure]:
+        """A sigmoid that stays near 0 magnifies harmless errors, so its logits are judged."""
+        if isinstance(score, Values) and score.is_idle:
+            output = self.scoring.outputs[score.name]
+            logits = [] if output.node in self.layers else self._errors_before(output)
+            if logits and all(x.varying_sqnr >= FAILING_DB or x.rms < _CLOSE_LOGIT for x in logits):
+                return []
+        return score.failures()
+
+    def _errors_before(self, output: Output) -> list[Difference]:
+        """Those of the nets' own ends that the output depends on."""
+        before = self.pairing.draft.leading_to([output])
+        ends = [x for net in self.pairing.draft.nets for x in real_ends(net.graph)]
+        layers = (self.layers[end] for end in ends if end in before)
+        return [layer.accumulated for layer in layers if layer.is_measured]
+
     def _gross_failures(self, score: Score) -> list[Failure]:
         """The frames may show no object or rare class, so what answers come from is judged too."""
         if not isinstance(score, AnswerScore):
@@ -152,10 +171,7 @@ class Verdict:
                 found += numbers.gross_failures()
                 continue
             # The host may blow up values that no one reads, so the nets' own ends are judged.
-            before = self.pairing.draft.leading_to([output])
-            ends = [x for net in self.pairing.draft.nets for x in real_ends(net.graph)]
-            errors = [self.layers[end].accumulated for end in ends if end in before]
-            sqnr = min((error.varying_sqnr for error in errors if error.count), default=FAILING_DB)
+            sqnr = min((x.varying_sqnr for x in self._errors_before(output)), default=FAILING_DB)
             if sqnr < FAILING_DB:
                 cause = f"is made from values only {sqnr:.1f} dB above their error"
                 found.append(Failure(output.name, cause))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -98,18 +99,19 @@ def repeat_pixel(node: Node, context: Context) -> Node | None:
     return x if x is node.input else node.becomes(x.op, *x.inputs)
 
 
-def _sizes_up_to(target: Pair) -> list[Pair]:
+@cache
+def _sizes_up_to(target: Pair) -> tuple[Pair, ...]:
     """The shortest way from 1x1 by doubling and cropping, found by searching back from the end."""
-    after: dict[Pair, list[Pair]] = {target: []}
+    after: dict[Pair, tuple[Pair, ...]] = {target: ()}
     queue = deque([target])
     while (1, 1) not in after:
         height, width = size = queue.popleft()
         earlier = [(height // 2, width // 2)] if height % 2 == width % 2 == 0 else []
         # A crop is of a map that was just doubled, so of even sides. The smallest is tried first.
-        sides = (range(n + n % 2, n + sizes.MAX_SPAN, 2) for n in size)
-        for source in [*earlier, *map(pair, product(*sides))]:
+        rows, columns = (range(n + n % 2, n + sizes.MAX_SPAN, 2) for n in size)
+        for source in [*earlier, *product(rows, columns)]:
             if source not in after:
-                after[source] = [size, *after[size]]
+                after[source] = (size, *after[size])
                 queue.append(source)
     return after[1, 1]
 

@@ -1,8 +1,6 @@
 """Curves in the forms that the device's two records of ramps can take."""
 
 import math
-
-# With 4 fitted ramps, SiLU's error is about that of rounding its result to a byte.
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +12,7 @@ from tidl_importer.ir.rewrite import Context, rule
 from tidl_importer.passes.legalise.channels import channel_parts, channel_slices, widened
 from tidl_importer.passes.tracing import flattened, is_flatten
 
+# With 4 fitted ramps, SiLU's error is about that of rounding its result to a byte.
 _RAMPS = 4
 # On a 1x1 map more cost next to no time, and there an error is shared by every pixel that it gates.
 _RAMPS_FOR_ONE_PIXEL = 8
