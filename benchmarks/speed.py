@@ -44,10 +44,10 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "jacintonet": Model("JacintoNet11", 224, 2000, 4),
+    "jacintonet": Model("JacintoNet11", 224, 2000, 2),
     "mobilenet": Model("MobileNetV2", 224, 2000, 63),
     # ONNX Runtime's calibration keeps every tensor of every sample, about 250 MB for each.
-    "yolo": Model("YOLOv5n", 640, 200, 8),
+    "yolo": Model("YOLOv5n", 640, 300, 8),
 }
 
 

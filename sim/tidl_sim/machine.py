@@ -160,7 +160,7 @@ class Machine:
             values = sum(kernel.output.size for kernel in self.kernels.values())
             if frames * values >= _VALUES_TO_START:
                 self._tried_session = True
-                with suppress(ImportError):
+                with suppress(ImportError), parallel.single_threaded_blas():
                     from tidl_sim.onnx_form.session import open_session
 
                     self._session = open_session(self)
