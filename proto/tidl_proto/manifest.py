@@ -198,6 +198,8 @@ class Manifest:
     assumptions: list[str]
     stages: list[StageSummary] = field(default_factory=list)
     program: ProgramInfo = field(default_factory=ProgramInfo)
+    # Whether the import failed its check against the float model.
+    rejected: bool = False
 
     def encode(self) -> bytes:
         """One line for each entry of a list, which keeps the long lists of gains readable."""

@@ -12,16 +12,21 @@ from tidl_importer.compiler.job import Job, job_for
 from tidl_importer.compiler.refusal import UnsupportedModelError
 from tidl_importer.config.settings import Settings
 from tidl_importer.device.cost import estimate
+from tidl_importer.device.plan import BEAGLEBONE_AI, Board, make_plan
 from tidl_importer.frontends import ModelType
 from tidl_importer.present import imports
 from tidl_importer.present.net import NetView
+from tidl_importer.present.plan import plan_section
 from tidl_importer.present.sections import Result, Section, listed
 from tidl_importer.progress import Progress, silent
 from tidl_proto.config import Overrides, Role
 
 
 def check_model(
-    model: Path | str, overrides: Overrides | None = None, progress: Progress = silent
+    model: Path | str,
+    overrides: Overrides | None = None,
+    progress: Progress = silent,
+    board: Board = BEAGLEBONE_AI,
 ) -> "CheckResult":
     """`model` is a model file, or a convert.txt that names one."""
     settings = Settings.of_model_or_config(Path(model), overrides)
@@ -30,11 +35,11 @@ def check_model(
     has_weights = job.settings.weights or settings.model_type is not ModelType.CAFFE
     try:
         if not job.entries or not has_weights:
-            return CheckResult(job, make_draft(job, None))
+            return CheckResult(job, make_draft(job, None), board=board)
         if settings.config.has("outputNetFile") or settings.config.has("outputParamsFile"):
             Destination.of(settings.config).check(job.files)
         with job.open_samples(progress) as samples:
-            return CheckResult(job, make_draft(job, samples))
+            return CheckResult(job, make_draft(job, samples), board=board)
     except UnsupportedModelError as refusal:
         return CheckResult(job, None, refusal)
 
@@ -59,6 +64,7 @@ class CheckResult(Result):
     job: Job
     draft: Draft | None
     refusal: UnsupportedModelError | None = None
+    board: Board = BEAGLEBONE_AI
 
     @property
     def ok(self) -> bool:
@@ -74,8 +80,10 @@ class CheckResult(Result):
         )
         stages = stage_summaries(self.draft, [view.estimate for view in (first, *later)])
         view = replace(first, later=later, stages=stages)
+        nets = [(own.net, own.estimate) for own in (first, *later)]
         return [
             *view.layer_sections(),
+            plan_section(make_plan(nets, stages, self.board)),
             imports.rewrites(self.draft.rewrites, {}),
             view.assumptions(),
             listed("Warnings", "warnings", self.draft.warnings, "warning"),

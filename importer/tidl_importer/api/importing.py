@@ -38,6 +38,7 @@ def import_model(
         if not verdict.ok:
             verdict = judge(pairing, samples, fitted, progress, detailed=True)
             destination = destination.rejected()
+            bundle.manifests[0].rejected = True
         files, manifests = write_bundle(destination, binaries, bundle, samples, progress)
         inexact = inexact_changes(binaries.draft, samples)
     return ImportResult(binaries, manifests, verdict, len(samples), files, inexact, overrides)
