@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 KINDS = ("classify", "detect", "segment", "keypoints", "values")
 _BEST_CLASSES = 5
 # As in COCO's measure and YOLO's own code. They bound the time that a frame of noise takes.
-_MOST_BOXES, _MOST_CANDIDATES = 300, 30000
+MOST_BOXES, _MOST_CANDIDATES = 300, 30000
 
 
 class DecoderError(ValueError):
@@ -180,8 +180,8 @@ def _without_overlaps(found: Candidates, threshold: float) -> Candidates:
     order = sound[np.argsort(-found.scores[sound], kind="stable")][:_MOST_CANDIDATES]
     kept: list[int] = []
     for label in np.unique(found.labels[order]):
-        kept += suppress(found.boxes, order[found.labels[order] == label], threshold, _MOST_BOXES)
-    best = order[np.isin(order, kept)][:_MOST_BOXES]
+        kept += suppress(found.boxes, order[found.labels[order] == label], threshold, MOST_BOXES)
+    best = order[np.isin(order, kept)][:MOST_BOXES]
     points = None if found.points is None else found.points[best]
     return Candidates(found.boxes[best], found.scores[best], found.labels[best], points)
 

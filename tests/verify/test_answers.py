@@ -71,3 +71,9 @@ def test_mean_average_precision_by_hand():
     measure.add(0, {"y": rows}, Placement(SIZE, SIZE))
     loose, tight = (51 + 50 * 2 / 3) / 101, 51 / 101
     assert measure.figures() == pytest.approx({"map50": loose / 2, "map": (loose + tight) / 4})
+
+
+def test_near_ties_for_the_places_of_a_full_list_do_not_fail():
+    rows = np.array([[0, label, 0.6, 0.1, 0.1, 0.5, 0.5] for label in range(600)])
+    score = scored(Detections(SSD, SIZE), [rows[:300]], [rows[300:]])
+    assert (score.f1, score.failures(), score.has_enough) == (0, [], False)

@@ -18,6 +18,7 @@ from tidl_runtime.answers import Boxes, Mask, Points, name_of
 from tidl_runtime.boxes import overlap
 from tidl_runtime.drawing import VISIBLE
 from tidl_runtime.pictures import Placement
+from tidl_runtime.tasks import MOST_BOXES
 from tidl_sim.fixed import Array
 
 SAME_BOX = 0.5
@@ -129,8 +130,7 @@ class Detections(AnswerScore):
 
     def __init__(self, task: ChosenTask, size: tuple[int, int]) -> None:
         super().__init__(task, size)
-        threshold = task.info.score_threshold
-        self.confident = threshold + _CONFIDENT * (1 - threshold)
+        self.confident = _confident_above(task.info.score_threshold)
         self.own_count = self.float_count = self.matched = 0
         self.boxes = self.found = self.extra = 0
         self.overlap_sum, self.least_overlap = 0.0, 1.0
@@ -158,6 +158,9 @@ class Detections(AnswerScore):
         self.extra += int((unmatched & self._are_confident(found)).sum())
 
     def _are_confident(self, found: Boxes) -> Array:
+        """In a full list, the last score takes the place of the threshold."""
+        if len(found.scores) >= MOST_BOXES:
+            return np.asarray(found.scores > _confident_above(float(found.scores[-1])))
         return np.asarray(found.scores >= self.confident)
 
     @property
@@ -320,6 +323,10 @@ def match(overlaps: Array, least: float) -> list[int]:
         if fitting.size:
             free[chosen[-1]] = False
     return chosen
+
+
+def _confident_above(threshold: float) -> float:
+    return threshold + _CONFIDENT * (1 - threshold)
 
 
 def _too_many(wrong: int, answers: int) -> bool:
