@@ -92,9 +92,8 @@ def selftest(path: str | Path) -> bool:
         except RunError as error:
             print(f"Net {number} could not be traced on one {kind}: {error}")
         else:
-            print(
-                f"Copy {traces} to your PC, and run: tidl compare convert.txt --traces {traces.name}"
-            )
+            command = f"tidl compare convert.txt --traces {traces.name}"
+            print(f"Copy {traces} to your PC, and run: {command}")
     return False
 
 

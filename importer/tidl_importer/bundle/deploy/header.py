@@ -23,7 +23,7 @@ def model_header(template: str, manifest: Manifest, plan: NetPlan) -> str:
     times = {team.core: team.milliseconds for team in plan.teams}
     groups = [f"{{{index}, {group}}}" for index, group in enumerate(plan.groups) if group]
     return Template(template).substitute(
-        left_to_do=_comment(["What the application must do itself:", *left_to_do(manifest)]),
+        left_to_do=_comment([f"- {line}" for line in left_to_do(manifest) or ["nothing"]]),
         input_bytes=_offsets(stage.inputs)[-1],
         output_bytes=_offsets(stage.outputs)[-1],
         tensors="\n".join(_tensors(manifest, stage)),

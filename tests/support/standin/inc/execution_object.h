@@ -1,5 +1,9 @@
 #pragma once
 
+#ifndef STANDIN_EXECUTOR_CAME_FIRST
+#error "the real header needs executor.h before it"
+#endif
+
 #include <cstdio>
 #include <cstdlib>
 #include <memory>

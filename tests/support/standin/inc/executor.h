@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#define STANDIN_EXECUTOR_CAME_FIRST
 #include "execution_object.h"
 
 namespace tidl {

@@ -8,9 +8,11 @@
 #include <memory>
 #include <stdexcept>
 
+// This must come first: tidl-api's other headers use its types without including it.
+#include "executor.h"
+
 #include "execution_object.h"
 #include "execution_object_pipeline.h"
-#include "executor.h"
 #include "model.h"
 
 // A core, or a pipeline of two, and the frame that it is working on.

@@ -1,5 +1,6 @@
 // This model's contract and plan. `tidl deploy` writes it again each time, so do not edit it.
 //
+// What the application must do itself:
 $left_to_do
 #pragma once
 
