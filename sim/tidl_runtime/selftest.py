@@ -66,7 +66,7 @@ def selftest(path: str | Path) -> bool:
     with Model(path) as model:
         folder = model.folder
         whole, *records = _read_records(folder)
-        frames = len(whole.inputs[0])
+        frames = len(records[0].inputs[0])
         for number, (net, record, lanes) in enumerate(zip(folder.nets, records, model.lanes), 1):
             for lane in lanes:
                 wrong = [n for n in range(frames) if not _runs_right(lane, net, record, n)]
@@ -81,8 +81,10 @@ def selftest(path: str | Path) -> bool:
     host_agrees = _host_agrees(folder, whole, records)
     print(f"the host's part: {'agrees' if host_agrees else 'DIFFERS'}, with numpy {np.__version__}")
     if host_agrees and not suspects:
-        where = "but no board took part" if model.is_simulated else "and so does the board"
-        print(f"OK: the host gives the simulator's results, {where}.")
+        if model.is_simulated:
+            print("OK, but only on the simulator. Run this on the board.")
+        else:
+            print("OK: the board gives the simulator's results.")
         return True
     print("FAILED: these results are not the simulator's.", flush=True)
     for (number, kind), last in suspects.items():
@@ -129,13 +131,13 @@ def _same_boxes(found: Array, expected: Array) -> bool:
 
 
 def _host_agrees(folder: Folder, whole: Record, records: list[Record]) -> bool:
-    """Each host stage starts from the simulator's bytes, so no rounding is handed on."""
+    """On the last frame. Each stage starts from the simulator's bytes."""
     tensors, remaining, shares = dict(enumerate(whole.inputs)), iter(records), []
     for stage in folder.program.stages:
         if isinstance(stage, HostStage):
             stage.run(tensors)
             continue
-        record = next(remaining)
+        record = Record(*([x[-1:] for x in arrays] for arrays in next(remaining)))
         for found, expected in zip(stage.encode(tensors), record.inputs):
             shares.append(np.mean(_steps_apart(found, expected) > 1))
         stage.decode(record.outputs, tensors)

@@ -42,6 +42,7 @@ def test_less_memory_gives_fewer_cores_and_then_no_plan(ti_nets):
     assert whole.nets[0].cores(Core.EVE) == 4
     assert small.memory <= 128 * MIB < whole.memory
     assert small.rate < 0.7 * whole.rate
+    assert (small.lacks_memory, whole.lacks_memory) == (True, False)
     least = plan_for(net, memory_mib=40).least_memory
     assert plan_for(net, memory_mib=least // MIB + 1).nets[0].lanes == 1
 

@@ -96,6 +96,8 @@ class Plan(NamedTuple):
     host_ms: float
     # Contiguous bytes that are in no heap: OpenCL's own, and a net's two files while it loads.
     fixed_memory: int
+    # Whether more memory would allow a quicker plan.
+    lacks_memory: bool = False
 
     @property
     def memory(self) -> int:
@@ -144,7 +146,8 @@ def make_plan(
         return NoPlan(board, len(nets), min((plan.memory for plan in plans), default=None))
     best = max(plan.rate for plan in fitting)
     quick = [plan for plan in fitting if plan.rate >= _AS_QUICK * best]
-    return min(quick, key=lambda plan: (round(plan.latency_ms), -plan.rate, plan.memory))
+    chosen = min(quick, key=lambda plan: (round(plan.latency_ms), -plan.rate, plan.memory))
+    return chosen._replace(lacks_memory=best < _AS_QUICK * max(plan.rate for plan in plans))
 
 
 def _host_overhead_ms(nets: Sequence[Net]) -> float:

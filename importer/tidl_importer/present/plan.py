@@ -15,6 +15,8 @@ def plan_section(plan: Plan | NoPlan) -> Section:
         return Section(title, [cause, hint], {"plan": None}, "warning")
     rate = f"{plan.rate:.0f}" if plan.rate >= 20 else f"{plan.rate:.2g}"
     limit = "the host" if plan.rate < plan.device_rate else "the cores"
+    if plan.lacks_memory:
+        limit = "the memory"
     lines = [
         *(f"net {number}: {_describe_net(net)}" for number, net in enumerate(plan.nets, 1)),
         f"host: {plan.host_ms:,.0f} ms a frame, with preparing a 640x480 picture",

@@ -95,7 +95,8 @@ def _records(source: Source) -> list[Record]:
     """The simulator's results for the selftest: the whole model's, and then each net's."""
     staged, frames = source.bundle.staged, source.selftest_frames()
     ran = staged.run(frames)
-    records = [Record(frames, list(ran.outputs.values()))]
+    # One frame shows whether the host agrees, and float outputs can be large.
+    records = [Record([x[-1:] for x in frames], [x[-1:] for x in ran.outputs.values()])]
     for machine, run in zip(staged.machines, ran.runs, strict=True):
         inputs = [run.tensors[tensor.data_id].data for tensor in machine.inputs]
         records.append(Record(inputs, [tensor.data for tensor in run.outputs]))
