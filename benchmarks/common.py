@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import threadpoolctl
 
@@ -75,6 +76,24 @@ def random_weights(prototxt, path):
             )
     Path(path).write_bytes(encode_caffemodel(layers))
     return path
+
+
+def save_in_float32(source, path):
+    """As one file. ONNX Runtime cannot calibrate a float16 model, as the published YOLOv5n is."""
+    model, half, single = onnx.load(source), onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in [*graph.initializer, *(attribute.t for attribute in attributes)]:
+        if tensor.data_type == half:
+            values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == half:
+            attribute.i = single
+    for value in [*graph.input, *graph.output, *graph.value_info]:
+        if value.type.tensor_type.elem_type == half:
+            value.type.tensor_type.elem_type = single
+    onnx.save(model, path)
 
 
 def table(headings, rows):

@@ -19,11 +19,20 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import onnx
 import onnxruntime
 
 import onnx_peer
-from common import TIDL, TIMM, machine, published, rebuild_jacintonet, table, timed, write_config
+from common import (
+    TIDL,
+    TIMM,
+    machine,
+    published,
+    rebuild_jacintonet,
+    save_in_float32,
+    table,
+    timed,
+    write_config,
+)
 from tidl_importer import export_onnx, import_model
 from tidl_importer.compiler.job import read_job
 from tidl_importer.config.settings import Settings
@@ -66,9 +75,7 @@ class Case:
             self.peer = cv2.dnn.readNetFromCaffe("net.prototxt", "net.caffemodel")
         else:
             is_yolo = name == "yolo"
-            onnx.save(
-                onnx.load(testdata / "modern/yolov5n.onnx" if is_yolo else mobilenet), "f.onnx"
-            )
+            save_in_float32(testdata / "modern/yolov5n.onnx" if is_yolo else mobilenet, "f.onnx")
             keys |= {"inputNetFile": "f.onnx"} | ({"inScale": "1/255"} if is_yolo else TIMM)
             self.peer = cv2.dnn.readNetFromONNX("f.onnx")
         self.config = write_config(**keys)

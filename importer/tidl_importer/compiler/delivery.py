@@ -81,6 +81,8 @@ class Upstream:
 
     def _values(self, nodes: list[Node]) -> Iterator[list[Array]]:
         program, devices = self.writer.program(), [device_of(m) for m in self.machines]
+        for machine in self.machines:
+            machine.expect(self.count)
 
         def run(frames: Sequence[int]) -> list[Array]:
             tensors = program.run(self.read(frames), devices)
@@ -95,7 +97,7 @@ class Upstream:
 
 def device_of(machine: Machine) -> Callable[[list[Array]], list[Array]]:
     """The simulator in the place of a core."""
-    return lambda inputs: [tensor.data for tensor in machine.run(inputs).outputs]
+    return lambda inputs: [tensor.data for tensor in machine.run_frozen(inputs).outputs]
 
 
 def _fits(steps: Array, signed: bool) -> bool:

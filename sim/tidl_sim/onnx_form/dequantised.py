@@ -10,7 +10,7 @@ import numpy as np
 from tidl_proto import record_parameters as rp
 from tidl_proto.net import Descriptor
 from tidl_runtime.convolution import Convolver
-from tidl_runtime.windows import pair
+from tidl_runtime.windows import Window, pair
 from tidl_sim import fixed
 from tidl_sim.fixed import Integers
 from tidl_sim.kernels import heads, merging, pooling, weighted
@@ -151,7 +151,9 @@ def _weighted(
     window, groups = kernel.window, kernel.p.groups
     weights = kernel.filters(kernel.whole_weights()) * gain
     form: Callable[..., Float] = layers.convolution
-    if not isinstance(kernel.convolve, Convolver):
+    if isinstance(kernel.convolve, Convolver):
+        window = _usual(window, x)
+    else:
         after = np.subtract(window.reach(x.shape[2:]), window.before) - kernel.unpooled_size
         window, form = replace(window, after=pair(after)), layers.deconvolution
     y = form(x, weights=weights, bias=bias, groups=groups, activation=activation, window=window)
@@ -167,4 +169,11 @@ def _pooled(x: Float, kernel: Kernel, average: bool) -> Float:
     window = pooling.pooling_window(kernel.record)
     if window is None:
         return layers.global_pool(x, average=average, flat=False).reshape(1, *kernel.output.shape)
+    window = _usual(window, x)
     return layers.pool(x, window=window, average=average, counted=[window.before, window.after])
+
+
+def _usual(window: Window, x: Float) -> Window:
+    """Evenly padded, as its source will have been, if that gives the same windows."""
+    even = replace(window, after=window.before)
+    return even if even.output(x.shape[2:]) == window.output(x.shape[2:]) else window
