@@ -101,8 +101,9 @@ def test_every_operation_has_a_form_and_a_case():
 
 @pytest.mark.parametrize(("kind", "attributes", "shapes"), CASES, ids=[own[0] for own in CASES])
 def test_the_form_gives_the_operation_s_values(kind, attributes, shapes):
-    # Whole numbers make ties and zeros.
+    # Whole numbers make ties and zeros, and are all that a whole quotient is given.
     rounded = kind in (*pointwise.TESTS, "where", "argmax", "window argmax", "map argmax", "sign")
+    rounded |= kind == "whole quotient"
     inputs = [values_for(shape, seed, rounded) for seed, shape in enumerate(shapes)]
     graph = Builder()
     names = [graph.input(Port("x", np.float32, x.shape)) for x in inputs]
