@@ -1,7 +1,7 @@
 """`tidl report`: one self-contained HTML page about an import or a bare net."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -19,11 +19,9 @@ from tidl_importer.progress import Progress, silent
 from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
 from tidl_proto.files import read_bytes
-from tidl_proto.manifest import TaskInfo
 from tidl_proto.net import Layout
 from tidl_proto.outputs import Outputs
 from tidl_proto.params import encode_params
-from tidl_runtime.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -86,8 +84,7 @@ def _report_on_import(subject: Subject, path: Path, progress: Progress) -> Repor
     layers = layers_of(view)
     with progress("Drawing the layers and the answers", None):
         figures.add_errors(layers, subject, comparison.rows)
-        task = Task(asdict(pairing.manifest.program.task if pairing.manifest else TaskInfo()))
-        answers = sample_answers(subject, task)
+        answers = sample_answers(subject)
         inexact = opening.inexact_rewrites(draft, inexact_changes(draft, subject.samples))
     start = opening.checked(
         draft.job.settings.model.name,

@@ -12,15 +12,15 @@ from tidl_importer.samples.listing import Kind
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore
 from tidl_importer.verify.pairing import Pairing
+from tidl_proto.manifest import TaskInfo
 from tidl_runtime.answers import Answer, Boxes, Classes, Mask, Points, Values, name_of
 from tidl_runtime.pictures import Placement
-from tidl_runtime.tasks import Task
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
 _SAMPLES = 6
-# The longer side of a picture on the page.
-_SIDE = 400
+# The longer side of a picture on the page: the least that is drawn on with lines of two pixels.
+_SIDE = 480
 # A longer list of classes or boxes, or of outputs to draw, is cut short.
 _MOST_LISTED, _MOST_DRAWN = 5, 2
 # A map that is narrower than this is taken for a table.
@@ -47,10 +47,13 @@ class Sample:
     # How the two answers compare.
     remark: str
     differs: bool
+    # False if nothing says what the outputs mean.
+    decoded: bool
 
 
-def sample_answers(subject: Subject, task: Task) -> list[Sample]:
-    samples, contract = subject.samples, subject.pairing.draft.job.contracts[0]
+def sample_answers(subject: Subject) -> list[Sample]:
+    samples, job = subject.samples, subject.pairing.draft.job
+    task, contract = job.task, job.contracts[0]
     indexes = samples.spread(_SAMPLES)
     batches = [samples.batch([index]) for index in indexes]
     outputs = parallel.ordered_map(partial(_outputs, subject.pairing), batches)
@@ -67,8 +70,10 @@ def sample_answers(subject: Subject, task: Task) -> list[Sample]:
         seen = None if sides[0].pictures else as_jpeg(picture)
         if isinstance(answers[0], Values) and isinstance(answers[1], Values):
             _draw_maps(answers[0], answers[1], sides, contract.order)
-        title = _title(samples, index, task)
-        found.append(Sample(title, seen, *sides, *_compared(*answers, placement)))
+        title = _title(samples, index, task.info)
+        remark, differs = _compared(*answers, placement)
+        decoded = task.info.decoder != "values"
+        found.append(Sample(title, seen, *sides, remark, differs, decoded))
     return found
 
 
@@ -83,7 +88,7 @@ def _outputs(pairing: Pairing, batch: Batch) -> tuple[dict[str, Array], dict[str
     return exact, fixed
 
 
-def _title(samples: FrameStore, index: int, task: Task) -> str:
+def _title(samples: FrameStore, index: int, task: TaskInfo) -> str:
     reader, label = samples.reader, samples.labels[index]
     frame_for_each_file = all(entry.kind is Kind.IMAGE for entry in samples.entries) and not (
         reader.crops or reader.mirror
@@ -91,7 +96,7 @@ def _title(samples: FrameStore, index: int, task: Task) -> str:
     name = samples.entries[index].path.name if frame_for_each_file else f"frame {index}"
     if label is None or task.kind != "classify":
         return name
-    return f"{name}, labelled {name_of(task.names, label)}"
+    return f"{name}, labelled {name_of(task.class_names, label)}"
 
 
 def _for_the_page(planes: Array, order: str) -> Array:

@@ -31,5 +31,6 @@ function sampleCard({ title, picture, reference, fixed, remark, differs }) {
 
 function showAnswers() {
   byId("answers").hidden = !report.samples.length;
+  byId("undecoded").hidden = report.samples.some((sample) => sample.decoded);
   byId("samples").append(...report.samples.map(sampleCard));
 }

@@ -65,7 +65,7 @@ function colourGraph(measure) {
     }
   });
   const keys = measure.legend.map((text, band) => html("span", {}, html("i", { "data-band": band }), text));
-  byId("legend").replaceChildren(...keys);
+  byId("legend").replaceChildren(...keys, html("span", {}, html("i", { "data-band": "none" }), "no figure"));
 }
 
 function markInGraph(selected) {

@@ -10,7 +10,8 @@ function sectionBlock({ title, lines, style, table: given }) {
 function assumptionsBlock() {
   const items = report.assumptions.map(({ subject, rule, layers: resting }) => {
     const others = resting.length > 1 ? ` and ${resting.length - 1} more` : "";
-    return html("li", {}, html("b", {}, subject), " (", shortLink(resting[0]), `${others}): ${rule}`);
+    const first = html("span", {}, "(", shortLink(resting[0]));
+    return html("li", {}, html("b", {}, subject), " ", first, `${others}): ${rule}`);
   });
   const title = "Assumed about the device, since no published file confirms it";
   return html("div", { class: "block assumed" }, html("h3", {}, title), html("ul", {}, ...items));
