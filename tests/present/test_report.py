@@ -9,6 +9,8 @@ from support.onnx_net import OnnxNet
 from support.pages import is_on_screen, overflows_sideways, selected
 from support.staged import host_before
 from tidl_importer import compare, import_model, view_net, write_report
+from tidl_importer.present.net import NetView
+from tidl_importer.present.sections import Section, Table
 
 SCRIPT = "</script><script>document.title='run'</script><img src=x onerror=alert(1)>{data}"
 
@@ -65,7 +67,7 @@ def test_a_failing_report_opens_the_failing_layer(show):
     assert "conv3" in page.inner_text("#verdict.bad")
     assert "was imported before the model changed" in page.inner_text("#warnings")
     assert selected(page) == "conv3"
-    assert all(is_on_screen(page.locator(part)) for part in ("#opening", "#detail h3"))
+    assert all(is_on_screen(page.locator(part)) for part in ("#opening", ".node.selected", "#detail h3"))
 
 
 def test_the_lists_rank_the_layers_and_open_them(show, classifier_report, monkeypatch):
@@ -114,6 +116,25 @@ def test_a_net_whose_later_nets_are_missing(show, staged_report):
     page = show(write_report("net.bin").file)
     assert "other nets are missing" in page.inner_text("#warnings")
     assert page.locator(".node").count() == len(view_net("net.bin").net.records)
+
+
+def test_any_section_of_a_net_is_shown_and_a_warning_comes_first(show, staged_report, monkeypatch):
+    added = [
+        Section("Prices", table=Table(["<Layer", "ms"], [["conv0", 7]])),
+        Section("Take care", ["of this"], style="warning"),
+    ]
+    monkeypatch.setattr(NetView, "contract_sections", lambda _: added)
+    page = show(write_report(staged_report.with_name("net.bin"), "bare.html").file)
+    assert page.locator("#summary td").all_inner_texts() == ["conv0", "7"]
+    assert "of this" in page.inner_text("#warnings .warning")
+
+
+def test_binaries_with_no_json_take_their_names_from_the_model(show):
+    import_model(config := small_classifier().config(quantizationMethod="ti"))
+    Path("net.tidl.json").unlink()
+    page = show(write_report(config).file)
+    assert selected(page) == "conv1"
+    assert page.locator(".sample").count() == 6
 
 
 def test_a_bare_net(show, testdata):

@@ -65,13 +65,14 @@ def test_a_box_is_drawn_where_it_lies_in_the_input(show):
     net = OnnxNet((3, 8, 16))
     net.conv(3, 8)
     Path("decoder.py").write_text(DECODER)
-    page = show(write_report(net.config(task="detect", taskDecoder="decoder.py:box")).file)
+    config = net.config(task="detect", taskDecoder="decoder.py:box", inDataFormat="BGR")
+    page = show(write_report(config).file)
     planes = pictures(16, net.shape)[0].transpose(1, 2, 0)
     plain = cv2.resize(planes, (480, 240), interpolation=cv2.INTER_NEAREST)
     for side in sides_of(page):
         assert listed(side)[0] == ["class 1"]
-        # In grey, which does not depend on the colour order. Its label is above the box.
-        changed = np.abs(picture_in(side).mean(axis=2) - plain.mean(axis=2))[125:] > 25
+        # Its label is above the box.
+        changed = np.abs(picture_in(side) - plain).max(axis=2)[125:] > 60
         rows, columns = np.nonzero(changed)
         assert np.allclose(
             [columns.min(), columns.max(), rows.max() + 125], [120, 240, 180], atol=3

@@ -22,6 +22,7 @@ from tidl_proto.files import read_bytes
 from tidl_proto.net import Layout
 from tidl_proto.outputs import Outputs
 from tidl_proto.params import encode_params
+from tidl_sim.parallel import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _report_on_import(subject: Subject, path: Path, progress: Progress) -> Repor
     )
     view, draft = replace(first, later=later), pairing.draft
     layers = layers_of(view)
-    with progress("Drawing the layers and the answers", None):
+    with progress("Drawing the layers and the answers", None), single_threaded_blas():
         figures.add_errors(layers, subject, comparison.rows)
         answers = sample_answers(subject)
         inexact = opening.inexact_rewrites(draft, inexact_changes(draft, subject.samples))

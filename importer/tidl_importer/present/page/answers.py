@@ -23,6 +23,8 @@ _SAMPLES = 6
 _SIDE = 480
 # A longer list of classes or boxes, or of outputs to draw, is cut short.
 _MOST_LISTED, _MOST_DRAWN = 5, 2
+# The order of classes less likely than this says nothing: as bytes, they are all 0.
+_LEAST_PROBABILITY = 0.001
 # A map that is narrower than this is taken for a table.
 _LEAST_PICTURE_SIDE = 4
 
@@ -56,7 +58,7 @@ def sample_answers(subject: Subject) -> list[Sample]:
     task, contract = job.task, job.contracts[0]
     indexes = samples.spread(_SAMPLES)
     batches = [samples.batch([index]) for index in indexes]
-    outputs = parallel.ordered_map(partial(_outputs, subject.pairing), batches)
+    outputs = list(parallel.ordered_map(partial(_outputs, subject.pairing), batches))
     found = []
     for index, batch, (exact, fixed) in zip(indexes, batches, outputs, strict=True):
         pixels = batch.pixels[0][0]
@@ -123,6 +125,8 @@ def _side(answer: Answer, picture: Array) -> Side:
             if isinstance(answer, Mask)
             else list(zip(answer.labels.tolist(), answer.scores.tolist(), strict=True))
         )
+        if isinstance(answer, Classes):
+            pairs = pairs[:1] + [pair for pair in pairs[1:] if pair[1] >= _LEAST_PROBABILITY]
         side.scored = [(name_of(answer.names, label), x) for label, x in pairs[:_MOST_LISTED]]
         if len(pairs) > _MOST_LISTED:
             side.lines = [f"and {len(pairs) - _MOST_LISTED} more"]

@@ -114,7 +114,7 @@ class _Joiner:
             Layer(
                 name=f"stage {number}, on the host",
                 kind="Host",
-                detail=", ".join(dict.fromkeys(step.operation for step in stage.steps)),
+                detail="steps: " + ", ".join(dict.fromkeys(x.operation for x in stage.steps)),
                 stage=number,
                 inputs=inputs,
                 shape=", ".join(_joined(output.shape) for output in results),

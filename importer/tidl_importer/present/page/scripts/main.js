@@ -45,6 +45,13 @@ function followLink(link) {
   byId("canvas").focus({ preventScroll: true });
 }
 
+// Under a failing verdict, the graph takes the rest of the first screen.
+function putGraphFirst() {
+  const explorer = byId("explorer");
+  document.querySelector("main").prepend(explorer);
+  explorer.style.setProperty("--above", `${explorer.offsetTop}px`);
+}
+
 function listen() {
   for (const place of places) {
     nodes[place].onclick = () => select(place, false);
@@ -87,7 +94,7 @@ showRankings();
 showStages();
 showGraph();
 showSections();
-if (failing != null) document.querySelector("main").prepend(byId("explorer"));
+if (failing != null) putGraphFirst();
 showContents();
 byId("measure").append(...[...MEASURES.keys()].map((name) => html("option", {}, name)));
 restore();
