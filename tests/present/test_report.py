@@ -67,7 +67,9 @@ def test_a_failing_report_opens_the_failing_layer(show):
     assert "conv3" in page.inner_text("#verdict.bad")
     assert "was imported before the model changed" in page.inner_text("#warnings")
     assert selected(page) == "conv3"
-    assert all(is_on_screen(page.locator(part)) for part in ("#opening", ".node.selected", "#detail h3"))
+    assert all(
+        is_on_screen(page.locator(part)) for part in ("#opening", ".node.selected", "#detail h3")
+    )
 
 
 def test_the_lists_rank_the_layers_and_open_them(show, classifier_report, monkeypatch):
@@ -130,7 +132,7 @@ def test_any_section_of_a_net_is_shown_and_a_warning_comes_first(show, staged_re
 
 
 def test_binaries_with_no_json_take_their_names_from_the_model(show):
-    import_model(config := small_classifier().config(quantizationMethod="ti"))
+    import_model(config := small_classifier().config(quantMethod="ti"))
     Path("net.tidl.json").unlink()
     page = show(write_report(config).file)
     assert selected(page) == "conv1"

@@ -14,6 +14,8 @@ _PAGE_PIXELS = 5_000_000
 _LARGEST_SHEET = 192
 # A sheet shows 3 x 3 channels if each can be this wide, and otherwise 2 x 2.
 _LEAST_TILE = 48
+# Beside a tile this wide, a line of one pixel is thin.
+_ENLARGED_TILE = 32
 # The eye needs no more greys in a thumbnail, and they take half the room of 256.
 _GREYS = 32
 _JPEG_QUALITY = 85
@@ -87,6 +89,9 @@ def _sheet(maps: Array, side: int) -> Array:
     import cv2
 
     across = math.ceil(math.sqrt(len(maps)))
+    # A tiny map is enlarged, or the lines would be as wide as its cells.
+    repeats = max(_ENLARGED_TILE // max(maps.shape[1:]), 1)
+    maps = maps.repeat(repeats, axis=1).repeat(repeats, axis=2)
     shrink = min(side / across / max(maps.shape[1:]), 1)
     height, width = (max(round(length * shrink), 1) for length in maps.shape[1:])
     sheet = np.full((math.ceil(len(maps) / across), height + 1, across, width + 1), 255, np.uint8)
