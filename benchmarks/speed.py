@@ -138,7 +138,9 @@ def export_row(case):
     export_onnx(net, "exported.onnx", params)
 
     def measure():
-        session = onnxruntime.InferenceSession("exported.onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cv2.getNumThreads()
+        session = onnxruntime.InferenceSession("exported.onnx", options)
         name = session.get_inputs()[0].name
         return case.per_frame(lambda frame: session.run(None, {name: frame}))
 

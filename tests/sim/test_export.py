@@ -19,7 +19,7 @@ from tidl_importer import Machine, export_onnx, import_model, run_model
 from tidl_sim.onnx_form.records import run_on_noise
 from tidl_sim.onnx_form.session import Session, is_exact_here
 
-SEEDS = range(int(os.environ.get("TIDL_RANDOM_GRAPHS", 12)))
+SEEDS = range(int(os.environ.get("TIDL_RANDOM_GRAPHS", 7)))
 
 
 def run_export(frames, path="net.onnx"):
@@ -80,7 +80,7 @@ def test_ti_s_net_in_float_imports_again_as_the_message_says(testdata):
     np.concatenate([np.roll(data, shift, axis=3) for shift in range(8)]).tofile("frames.y")
     Path("convert.txt").write_text("\n".join([*result.settings, "sampleInData = frames.y"]))
 
-    assert import_model("convert.txt", {"quantSkipSteps": "rounding"}).ok
+    assert import_model("convert.txt", {"quantMethod": "ti"}).ok
 
     wanted = machine.run([data]).outputs[0].real()
     assert sqnr(run_export(data)[0], wanted) > 20

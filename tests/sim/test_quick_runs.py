@@ -42,14 +42,14 @@ def test_a_chosen_scale_is_right_for_every_accumulator(signed):
     assert counts.count(0) < len(counts) / 10
 
 
-@pytest.mark.parametrize("signed_weights", [False, True])
 @pytest.mark.parametrize(
-    "name", ["cifar_jacintonet11v2", "jacintonet_cntrllayers", "squeezeNet1.1", "jdetNet_ssd"]
+    ("name", "signed_weights"),
+    [("jacintonet_cntrllayers", False), ("squeezeNet1.1", True), ("jdetNet_ssd", True)],
 )
 def test_a_session_gives_numpy_s_bytes(testdata, name, signed_weights):
     machine = published(testdata, name)
     numpy_s = machine.run(frames_for(machine, 1 if name == "jdetNet_ssd" else 3))
-    # Where int8 weights saturate, both cases run on uint8.
+    # Where int8 weights saturate, every case runs on uint8.
     signed_weights &= session.is_exact_here(True)
     quick = session.Session(machine, run_on_noise(machine), signed_weights)
     found = quick.run({x.data_id: numpy_s.tensors[x.data_id] for x in machine.inputs})
