@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import threadpoolctl
+from ai_edge_litert.interpreter import Interpreter
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -58,6 +59,26 @@ def timed(*command):
     """Seconds and peak megabytes of a whole process."""
     printed = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)])
     return tuple(map(float, printed.split()))
+
+
+def float_runner(file):
+    """From one frame, channels first, to its outputs, by the model's own runtime."""
+    if file.suffix == ".tflite":
+        lite = Interpreter(str(file))
+        lite.allocate_tensors()
+
+        def run(frame):
+            lite.set_tensor(lite.get_input_details()[0]["index"], frame.transpose(1, 2, 0)[None])
+            lite.invoke()
+            return [lite.get_tensor(output["index"])[0] for output in lite.get_output_details()]
+
+        return run
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(file, options)
+    (given,) = session.get_inputs()
+    kind = np.float16 if "float16" in given.type else np.float32
+    return lambda frame: [x[0] for x in session.run(None, {given.name: frame[None].astype(kind)})]
 
 
 def random_weights(prototxt, path):

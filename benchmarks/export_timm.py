@@ -1,4 +1,4 @@
-"""Export timm's ResNet-18 and MobileNetV2 with PyTorch's own exporter.
+"""Export timm's pretrained classifiers with PyTorch's own exporter.
 
 pip install torch timm onnx onnxscript
 python benchmarks/export_timm.py MODELS_FOLDER
@@ -10,7 +10,13 @@ from pathlib import Path
 import timm
 import torch
 
-MODELS = {"resnet18": "resnet18.a1_in1k", "mobilenetv2": "mobilenetv2_100.ra_in1k"}
+MODELS = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large": "mobilenetv3_large_100.ra_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+}
 
 
 def main(folder: Path) -> None:

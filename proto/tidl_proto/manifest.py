@@ -66,6 +66,8 @@ class TensorInfo:
     offset: list[float]
     centred: bool
     floored: bool
+    # How many times in a row each channel is stored. The model's value is the mean of its copies.
+    copies: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -178,6 +180,14 @@ class StageSummary:
 
 
 @dataclass
+class PurchaseInfo:
+    """Estimates for a net with copies of channels: its time without them, and what they bring."""
+
+    plain_milliseconds: float = 0.0
+    noise_removed_db: float = 0.0
+
+
+@dataclass
 class Manifest:
     format: str
     version: int
@@ -198,6 +208,7 @@ class Manifest:
     assumptions: list[str]
     stages: list[StageSummary] = field(default_factory=list)
     program: ProgramInfo = field(default_factory=ProgramInfo)
+    purchase: PurchaseInfo = field(default_factory=PurchaseInfo)
     # Whether the import failed its check against the float model.
     rejected: bool = False
 

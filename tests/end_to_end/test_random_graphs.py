@@ -320,7 +320,6 @@ def test_random_model_in_stages_matches_onnx_runtime(seed):
     assert np.median(list(map(sqnr, values, truth))) > 20
 
 
-@pytest.mark.xfail(reason="the layer after a softmax is sent to the host with it")
 def test_a_convolution_after_a_host_softmax_is_on_the_device():
     net = OnnxNet()
     net.add("Softmax", axis=1)

@@ -13,9 +13,9 @@ from tidl_importer import Machine
 from tidl_importer.compiler.draft import make_draft
 from tidl_importer.compiler.job import read_job
 from tidl_importer.config.settings import Settings
-from tidl_importer.config.steps import ALL_STEPS
 from tidl_importer.progress import silent
 from tidl_importer.quantise import accurate
+from tidl_importer.quantise.method import Method
 from tidl_importer.quantise.observe.scenes import distinct_content
 from tidl_importer.quantise.observe.widening import Widening
 from tidl_importer.quantise.plan.logits import best_window
@@ -35,7 +35,8 @@ def reader(frames):
 
 
 def write_quantised(lowered, frames):
-    result = accurate.quantise(lowered, reader(frames), len(frames), ALL_STEPS, 8, silent)
+    content = distinct_content(lowered.graph, reader(frames), len(frames), silent)
+    result = accurate.quantise(lowered, content, Method(), silent)
     with open("net.bin", "wb") as net, open("params.bin", "wb") as params:
         net.write(encode_net(result.net))
         params.write(encode_params(result.params, result.net))

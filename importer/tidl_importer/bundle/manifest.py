@@ -93,10 +93,11 @@ def _manifest(
     qs = {data_id: int(tensor.q[0]) for data_id, tensor in machine.run(blank).tensors.items()}
     ends = accumulate(tensor.size for tensor in machine.outputs)
     starts = {t.data_id: end - t.size for t, end in zip(machine.outputs, ends, strict=True)}
+    written = {tensor.data_id: tensor for tensor in machine.outputs}
     outputs = [
-        _output_info(output, tensor, starts[tensor.data_id], qs[tensor.data_id])
+        _output_info(output, written[data_id], starts[data_id], qs[data_id])
         for output in net.graph.outputs
-        for tensor in [net.lowered.tensor[output.node]]
+        for data_id in [net.lowered.tensor[output.node].data_id]
     ]
     inputs = [
         replace(pixels[source], data_id=tensor.data_id)
@@ -120,7 +121,15 @@ def _manifest(
         rewrites=summarised(draft.rewrites),
         left_for_host=[f"{source.layer} ({source.kind})" for source in draft.job.left_for_host],
         assumptions=described_assumptions(machine.net, net.lowered.names),
+        purchase=_purchase(net.lowered, made.quantised),
     )
+
+
+def _purchase(lowered: Lowered, quantised: Quantised) -> m.PurchaseInfo:
+    if all(encoding.copies is None for encoding in quantised.encodings.values()):
+        return m.PurchaseInfo()
+    plain = sum(estimate(lowered.net, lowered.densities()).eve)
+    return m.PurchaseInfo(round(plain, 6), round(quantised.bought_db, 2))
 
 
 def _delivered_info(name: str, tensor: Descriptor, step: float) -> m.InputInfo:
@@ -186,8 +195,12 @@ def _input_info(contract: Contract, data_id: int, planes: int, mean_file: str) -
 
 def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.OutputInfo:
     node, shape = output.node, output.node.shape
+    has_copies = tensor.size > node.size and not isinstance(node.op, ops.Detection)
+    if has_copies:
+        shape = tensor.shape if len(shape) == 3 else (tensor.size,)
+        output = output._replace(view=())
     layout = (
-        f"{node.size:,} x {tensor.type_name}"
+        f"{shape[0]:,} x {tensor.type_name}"
         if node.size == node.channels
         else f"{describe(shape)} {tensor.type_name} (channels x height x width)"
     )
@@ -210,6 +223,8 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
         elif [n for n in before if n > 1] != [n for n in shape if n > 1] or len(output.view) > 1:
             steps.append(f"reshape to {describe(shape)}")
     text = f"{layout}; {meaning}"
+    if has_copies:
+        text += f"; the host averages copies of its {node.channels:,} channel(s)"
     if steps:
         text += f"; for the model's own layout, {', '.join(steps)}"
     return m.OutputInfo(
@@ -238,4 +253,5 @@ def _tensor_info(data_id: int, q: int, encoding: Encoding) -> m.TensorInfo:
         [] if (values == usual).all() else [float(f"{value:.6g}") for value in values]
         for values, usual in ((encoding.gain, 1), (encoding.offset, 0))
     )
-    return m.TensorInfo(data_id, q, gain, offset, encoding.centred, encoding.floored)
+    copies = [] if encoding.copies is None else encoding.copies.tolist()
+    return m.TensorInfo(data_id, q, gain, offset, encoding.centred, encoding.floored, copies)

@@ -86,7 +86,7 @@ def _bare(draft: Draft, machine: Machine) -> Bundle:
         raise unlike_error(machine, draft)
     for part in draft.parts:
         if part.on_device:
-            writer.add_net(net, machine)
+            writer.add_net(net, machine, {})
         else:
             writer.add_host(part)
     writer.finish()

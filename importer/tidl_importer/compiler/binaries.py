@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tidl_importer.compiler.delivery import Delivered, Upstream
 from tidl_importer.compiler.draft import Draft
 from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.nets import NetDraft, draft_net, net_graph
 from tidl_importer.compiler.program import ProgramWriter
 from tidl_importer.device.cores import assign_cores
+from tidl_importer.ir.graph import Output
 from tidl_importer.progress import Progress
 from tidl_importer.quantise import accurate, ti
+from tidl_importer.quantise.method import Method
 from tidl_importer.quantise.observe.scenes import Content, distinct_content
 from tidl_importer.quantise.result import Quantised
 from tidl_importer.samples.store import FrameStore
@@ -69,7 +73,7 @@ def make_binaries(draft: Draft, samples: FrameStore, progress: Progress) -> Bina
             own = Delivered(upstream.bytes_for(net), [], content.scenes, content.spare)
         drafts.append(net)
         nets.append(_quantised(job, net, own, progress))
-        writer.add_net(net, nets[-1].machine)
+        writer.add_net(net, nets[-1].machine, nets[-1].quantised.encodings)
     writer.finish()
     return Binaries(replace(draft, nets=drafts), nets, writer.info, writer.arrays)
 
@@ -80,9 +84,18 @@ def _quantised(job: Job, draft: NetDraft, content: Content, progress: Progress) 
         frames = content.read, len(content.scenes)
         quantised = ti.quantise(lowered, *frames, settings.round_add, settings.bits, progress)
     else:
-        quantised = accurate.quantise_on(lowered, content, settings.steps, settings.bits, progress)
+        detects = job.task.info.kind == "detect" or any(
+            map(_is_a_map_of_scores, lowered.graph.outputs)
+        )
+        method = Method(settings.steps, settings.bits, settings.config.time_budget / 100, detects)
+        quantised = accurate.quantise(lowered, content, method, progress)
     params = encode_params(quantised.params, quantised.net)
     densities = weight_densities(quantised.net, params)
     net, _ = assign_cores(quantised.net, densities, lowered.names, settings.cores)
     data = encode_net(net)
     return NetBinaries(replace(quantised, net=net), data, params, Machine.from_bytes(data, params))
+
+
+def _is_a_map_of_scores(output: Output) -> bool:
+    """Whether a sigmoid reads a map, as in detectors whose boxes we do not know how to decode."""
+    return output.node.size > output.node.channels and bool(np.isfinite(output.limits).all())

@@ -11,6 +11,7 @@ from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.nets import NetDraft, NetGraph, draft_net, net_graph
 from tidl_importer.compiler.placement import MAX_NETS, Part, ends_in_a_curve, macs, place
 from tidl_importer.compiler.refusal import UnsupportedModelError
+from tidl_importer.compiler.scores import score_layers, scores_outgrow_a_byte
 from tidl_importer.device.limits import (
     Violation,
     layer_violations,
@@ -34,6 +35,10 @@ _LEAST_SHARE = 0.5
 # does that layer. Above the second, only float32's own rounding is left.
 _HARMLESS_DB, _UNCHANGED_DB = 30, 80
 _INEXACT_FRAMES = 4
+_SCORES_ON_HOST = (
+    "last layer left to the host, since a byte would tie its best scores; quantTimeBudget = 0, or"
+    " a softmax after it, keeps it on the device"
+)
 # A net may need a few more records alone than it did inside the whole model.
 _CAPACITIES = (MAX_RECORDS, MAX_RECORDS - 8, MAX_RECORDS - 32)
 _NO_HOST = "does not fit the device as one net; remove hostLayers = none to run it in stages"
@@ -145,7 +150,12 @@ def _draft(job: Job, samples: FrameStore | None) -> Draft:
     fed, rewrites = _fed_with_bytes(job)
     frames = _frames(job, samples) if samples else None
     whole, log = canonicalise(fed, job.options, frames)
-    parts, graphs = _stages(job, whole)
+    for_host: set[Node] = set()
+    if samples and scores_outgrow_a_byte(job, whole, samples):
+        for_host = score_layers(whole)
+    parts, graphs = _stages(job, whole, for_host)
+    moved = [x for part in parts if not part.on_device for x in part.nodes if x in for_host]
+    rewrites += [Rewrite(_SCORES_ON_HOST, node.sources[0]) for node in moved]
     cores = job.settings.cores
     if graphs[1:] and (cores.kernels or cores.groups):
         key = "conv2dKernelType" if cores.kernels else "layersGroupId"
@@ -158,11 +168,11 @@ def _draft(job: Job, samples: FrameStore | None) -> Draft:
     return Draft(job, whole, parts, nets, list(dict.fromkeys(rewrites)), warnings)
 
 
-def _stages(job: Job, whole: Graph) -> tuple[list[Part], list[NetGraph]]:
+def _stages(job: Job, whole: Graph, for_host: set[Node]) -> tuple[list[Part], list[NetGraph]]:
     everything = Part(tuple(node for node in whole.nodes if node.inputs), on_device=True)
     one_net = net_graph(job, whole, everything, {})
     found, uses_host = _violations(job, one_net.graph), job.settings.config.host_layers
-    if not found and not (uses_host and ends_in_a_curve(whole)):
+    if not found and not for_host and not (uses_host and ends_in_a_curve(whole)):
         return [everything], [one_net]
     unread = {node.sources[0] for node in whole.nodes if not node.is_computable}
     if not uses_host:
@@ -172,7 +182,7 @@ def _stages(job: Job, whole: Graph) -> tuple[list[Part], list[NetGraph]]:
         raise _refusal(job, found, "has layers that we cannot read")
     refused, records = _trial(job, whole)
     for capacity in _CAPACITIES:
-        parts = place(whole, refused, records, capacity)
+        parts = place(whole, refused | for_host, records, capacity)
         graphs = [net_graph(job, whole, part, {}) for part in parts if part.on_device]
         if not (left := [violation for net in graphs for violation in _violations(job, net.graph)]):
             break
@@ -209,7 +219,14 @@ def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
     """The nodes that the device refuses, and the records that each of the others needs."""
     labels = {Source(str(number)): node for number, node in enumerate(whole.nodes)}
     label_of = {node: label for label, node in labels.items()}
-    labelled = whole.map(lambda old, node: replace(node, sources=(label_of[old],)))
+
+    def label(old: Node, node: Node) -> Node:
+        if isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection) and whole.users[old]:
+            # These can only end a net, so the host takes them and their readers may start the next.
+            node = replace(node, op=ops.HostOnly(node.op.on_host().kind, dims=node.shape))
+        return replace(node, sources=(label_of[old],))
+
+    labelled = whole.map(label)
     legal, _ = legalise(labelled, replace(job.options, unlimited=True))
     refused = {
         labels[found.source] for found in [*layer_violations(legal), *_of_method(job, legal)]

@@ -5,6 +5,12 @@ from dataclasses import dataclass, replace
 
 from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.placement import Part
+from tidl_importer.compiler.readers import (
+    NO_LIMITS,
+    has_weights_after,
+    is_cheap_to_average,
+    limits_read,
+)
 from tidl_importer.device.cores import assign_cores
 from tidl_importer.device.limits import Violation, violations
 from tidl_importer.device.lowering import Lowered, lower
@@ -62,9 +68,22 @@ def net_graph(job: Job, whole: Graph, part: Part, steps: Mapping[Node, float]) -
         if not own.issuperset(whole.users[node]):
             outputs[node] = Output(node.name, twins[node])
     graph, rewrites = legalise(Graph.of(outputs.values(), twins.values()), job.options)
+    ends = (
+        _as_read(output, result, whole, may_average=not is_whole)
+        for result, output in zip(outputs, graph.outputs, strict=True)
+    )
+    graph = Graph(graph.nodes, tuple(ends))
     # A rewrite may leave an input unread, or reach the inputs in another order.
     fed = [by_name[node.name] for node in graph.inputs]
     return NetGraph(part, [x for x, _ in fed], [s for _, s in fed], list(outputs), graph, rewrites)
+
+
+def _as_read(output: Output, result: Node | int, whole: Graph, may_average: bool) -> Output:
+    limits = NO_LIMITS if isinstance(result, int) else limits_read(result, whole)
+    # A later net would round the mean to one byte again.
+    is_last = isinstance(result, int) or not has_weights_after(result, whole)
+    copied = may_average and is_last and is_cheap_to_average(output.node)
+    return output._replace(limits=limits, may_have_copies=copied)
 
 
 def net_sources(whole: Graph, part: Part) -> list[Node]:

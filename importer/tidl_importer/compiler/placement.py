@@ -18,7 +18,7 @@ from tidl_proto.net import MAX_LAYER_INPUTS
 # A core holds one net, and a BeagleBone AI has four EVEs and two DSPs.
 MAX_NETS = 6
 # Guesses for numpy on the board's Cortex-A15, for which TI gives no figure.
-_HOST_NS_PER_MAC, _HOST_NS_PER_VALUE = 2.0, 10.0
+HOST_NS_PER_MAC, _HOST_NS_PER_VALUE = 2.0, 10.0
 # Stages that are quicker on the host go there, up to this share of the arithmetic.
 _SMALL_SHARE = 0.02
 # Room for the records that an input or an output of a net can need: itself, and a rescaling.
@@ -53,7 +53,7 @@ def macs(nodes: Iterable[Node]) -> int:
 
 def host_milliseconds(nodes: Collection[Node]) -> float:
     values = sum(node.size for node in nodes if not isinstance(node.op, ops.Reshape))
-    return (macs(nodes) * _HOST_NS_PER_MAC + values * _HOST_NS_PER_VALUE) / 1e6
+    return (macs(nodes) * HOST_NS_PER_MAC + values * _HOST_NS_PER_VALUE) / 1e6
 
 
 def place(

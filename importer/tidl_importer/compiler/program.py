@@ -1,5 +1,6 @@
 """Writing down the stages as the data that `tidl_runtime` runs."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import reduce
 from itertools import count
@@ -10,7 +11,9 @@ from tidl_importer.compiler.nets import NetDraft
 from tidl_importer.compiler.placement import Part
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
+from tidl_importer.quantise.encoding import Encoding
 from tidl_proto.manifest import PortInfo, ProgramInfo, ResultInfo, StageInfo, StepInfo
+from tidl_runtime.arrays import floats
 from tidl_runtime.program import Program
 from tidl_sim.fixed import Array
 from tidl_sim.machine import Machine
@@ -37,7 +40,7 @@ class ProgramWriter:
             inputs = [self.tensors[source] for source in node.inputs]
             self.tensors[node] = self._step(node.name, node.op, inputs)
 
-    def add_net(self, net: NetDraft, machine: Machine) -> None:
+    def add_net(self, net: NetDraft, machine: Machine, encodings: Mapping[Node, Encoding]) -> None:
         stage = StageInfo(net="net.bin", params="params.bin")  # named when they are written
         for source, step, tensor in zip(net.sources, net.steps, machine.inputs, strict=True):
             shapes = list(source.shape), list(tensor.shape)
@@ -45,15 +48,21 @@ class ProgramWriter:
         # The net's outputs are in the order of their records, whatever the model's.
         nodes = sorted(net.graph.output_nodes, key=lambda node: net.lowered.tensor[node])
         blank = machine.run([np.zeros((1, *tensor.shape), np.uint8) for tensor in machine.inputs])
+        copies = {x: own.copies for x, own in encodings.items() if own.copies is not None}
         ports = {}
         for node, tensor, made in zip(nodes, machine.outputs, blank.outputs, strict=True):
             kind = "float32" if isinstance(node.op, ops.Detection) else tensor.type_name
-            shapes = list(map(int, node.shape)), list(tensor.shape)
+            channels = len(encodings[node].gain) if node in copies else node.channels
+            shapes = list(map(int, (channels, *node.shape[1:]))), list(tensor.shape)
             ports[node] = PortInfo(next(self._numbers), *shapes, kind, 255 / int(made.q[0]))
         stage.outputs = list(ports.values())
         self.info.stages.append(stage)
+        given = {node: port.tensor for node, port in ports.items()}
+        for node in nodes:
+            if node in copies:
+                given[node] = self._step(node.name, _mean_of(copies[node], node), [given[node]])
         for result, output in zip(net.results, net.graph.outputs, strict=True):
-            self.tensors[result] = self._viewed(output, ports[output.node].tensor)
+            self.tensors[result] = self._viewed(output, given[output.node])
 
     def finish(self) -> None:
         for place, output in enumerate(self.whole.outputs):
@@ -82,3 +91,9 @@ class ProgramWriter:
                 step.attributes[key] = value
         self.info.stages[-1].steps.append(step)
         return step.output
+
+
+def _mean_of(copies: Array, node: Node) -> ops.Op:
+    """The layer that averages each channel's copies."""
+    weights = floats(np.repeat(np.diag(1 / copies), copies, axis=1))[:, :, None, None]
+    return ops.Conv(weights) if len(node.shape) == 3 else ops.Dense(weights)

@@ -8,6 +8,7 @@ from tidl_importer.config.values import (
     factors,
     groups,
     means,
+    percent,
     positive,
     real_weights,
     resize_type,
@@ -34,6 +35,7 @@ from tidl_proto.values import (
 from tidl_runtime.tasks import KINDS
 
 # Far beyond what the device runs. They stop a mistyped number from filling the memory.
+_MAX_TIME_BUDGET = 1000
 _MAX_SIDE, _MAX_CHANNELS, _MAX_CROPS = 16384, 1024, 1000
 
 _NET = Role.BINARIES
@@ -243,6 +245,13 @@ class ImportConfig(Config):
         named(accurate=False, ti=True),
         "accurate",
         "`ti` selects TI's plain method",
+        _NET,
+    )
+    time_budget = Key(
+        "quantTimeBudget",
+        percent(_MAX_TIME_BUDGET),
+        "25",
+        "percent more board time that may be spent on accuracy; 0 spends none",
         _NET,
     )
     skipped_steps = optional(

@@ -31,6 +31,17 @@ def size(limit: int) -> Parser[int | None]:
     return lambda setting: None if setting.text == "-1" else integer(1, limit)(setting)
 
 
+def percent(most: int) -> Parser[float]:
+    def parse(setting: Setting) -> float:
+        values = numbers(setting._replace(written=setting.text.rstrip("% ")))
+        if len(values) != 1 or not (values[0] == 0 or 1 <= values[0] <= most):
+            hint = f"give 0, or a percentage from 1 to {most}, as in 25"
+            raise setting.error(f"is {excerpt(setting.text)}", hint)
+        return values[0]
+
+    return parse
+
+
 def positive(hint: str) -> Parser[float]:
     def parse(setting: Setting) -> float:
         values = numbers(setting)

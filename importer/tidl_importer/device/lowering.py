@@ -48,6 +48,11 @@ class Lowered:
         index = {twin: self.index[node] for twin, node in twins.items()}
         return Lowered(graph, self.net, index, {t: self.tensor[n] for t, n in twins.items()})
 
+    def again(self, graph: Graph) -> "Lowered":
+        """New records, in the same order, for a graph that differs only in its channels."""
+        bits = max(8, *(record.weight_bits for record in self.net.records))
+        return lower(graph, self.tensor[self.graph.inputs[0]].q, bits, self.net.layout)
+
     def densities(self) -> list[float]:
         """For each record, the share of its weights that are not zero."""
         shares = [1.0] * len(self.net.records)

@@ -102,12 +102,20 @@ class Curve(Rescaled):
             and bends[outer].sum() < _MOST_OUTER_BENDING * steepest
         )
 
+    def varies_within(self, tolerance: float) -> tuple[float, float]:
+        """The inputs beyond which the result changes by under this share of its rise, if any."""
+        rise = np.ptp(self._values[np.abs(_GRID) <= 4])
+
+        def end(values: Array) -> float:
+            first = int((np.abs(values - values[0]) > tolerance * rise).argmax())
+            return float(_GRID[first - 1]) if _GRID[first] > _GRID[0] / 2 else -np.inf
+
+        return end(self._values), -end(self._values[::-1])
+
     @cached_property
     def flat_below(self) -> float:
         """The input under which the result no longer changes, or minus infinity."""
-        rise = np.ptp(self._values[np.abs(_GRID) <= 4])
-        first = int((np.abs(self._values - self._values[0]) > _FLAT * rise).argmax())
-        return float(_GRID[first - 1]) if _GRID[first] > _GRID[0] / 2 else -np.inf
+        return self.varies_within(_FLAT)[0]
 
     @cached_property
     def span(self) -> float:

@@ -94,6 +94,10 @@ class Output(NamedTuple):
     node: Node
     # Reshapes and transposes that take the node's values to the model's own layout.
     view: tuple[Op, ...] = ()
+    # For a net's output: whatever reads it cannot tell apart the values beyond these.
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    # Whether the host can take several copies of a channel, and average them.
+    may_have_copies: bool = False
 
 
 @dataclass(frozen=True, eq=False)

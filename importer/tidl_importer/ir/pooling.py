@@ -64,11 +64,16 @@ class Pool(KeepsSign, InnerOp):
         source = padded(channels_last(x), window.before, window.reach(output), x.dtype, -np.inf)
         spread = np.zeros_like(source)
         gradient, result = channels_last(gradient), channels_last(result)
+        unclaimed = np.ones(result.shape, bool)  # of equal maxima, only the first has a gradient
         for row, column in np.ndindex(*window.kernel):
             tap = np.s_[:, row :: window.stride[0], column :: window.stride[1]]
             part = np.s_[:, : output[0], : output[1]]
-            share = 1 / np.prod(window.kernel) if self.average else source[tap][part] == result
-            spread[tap][part] += gradient * share
+            if self.average:
+                spread[tap][part] += gradient / np.prod(window.kernel)
+            else:
+                wins = unclaimed & (source[tap][part] == result)
+                spread[tap][part] += gradient * wins
+                unclaimed ^= wins
         cropped = padded(spread, pair(np.negative(window.before)), pair(x.shape[2:]), x.dtype)
         return [channels_first(cropped)]
 

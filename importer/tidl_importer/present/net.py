@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tidl_importer.device import cost
+from tidl_importer.present.purchases import purchase_section
 from tidl_importer.present.sections import (
     Combined,
     Result,
@@ -95,15 +96,17 @@ class NetView(Result):
 
     def layer_sections(self) -> list[Section]:
         """Each net's table and cost, and the stages. The first net's fields stand at the top."""
+        nets = [(x.manifest, sum(x.estimate.eve)) for x in (self, *self.later) if x.manifest]
+        whole = [stage_section(self.stages), purchase_section(nets)]
         if not self.later:
-            return [*self._own_sections(""), stage_section(self.stages)]
+            return [*self._own_sections(""), *whole]
         first, *others = (
             view._own_sections(f" of net {number}")
             for number, view in enumerate([self, *self.later], 1)
         )
         later = [Combined(sections).to_json() for sections in others]
         shown = [replace(section, fields={}) for sections in others for section in sections]
-        return [*first, *shown, Section(fields={"later_nets": later}), stage_section(self.stages)]
+        return [*first, *shown, Section(fields={"later_nets": later}), *whole]
 
     def _own_sections(self, whose: str) -> list[Section]:
         layers, layout = self.layers(), self.net.layout

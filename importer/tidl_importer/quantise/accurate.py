@@ -9,9 +9,12 @@ from tidl_importer.config.steps import Step, Steps
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.progress import Progress
+from tidl_importer.quantise.copies.choice import buy_copies
+from tidl_importer.quantise.copies.widen import widen
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.fit.records import Fitter
-from tidl_importer.quantise.observe.scenes import Content, distinct_content
+from tidl_importer.quantise.method import Method
+from tidl_importer.quantise.observe.scenes import Content
 from tidl_importer.quantise.observe.sensitivity import Sensitivity, sensitivity
 from tidl_importer.quantise.observe.statistics import FrameReader, Statistics, observe
 from tidl_importer.quantise.plan.mixing import choose_mixings, mixed
@@ -29,24 +32,15 @@ _TRIAL_VALUES = 10 << 20
 _MATERIAL = 0.1
 
 
-def quantise(
-    lowered: Lowered, read: FrameReader, frames: int, steps: Steps, bits: int, progress: Progress
-) -> Quantised:
-    content = distinct_content(lowered.graph, read, frames, progress)
-    return quantise_on(lowered, content, steps, bits, progress)
-
-
-def quantise_on(
-    lowered: Lowered, content: Content, steps: Steps, bits: int, progress: Progress
-) -> Quantised:
+def quantise(lowered: Lowered, content: Content, method: Method, progress: Progress) -> Quantised:
     with parallel.single_threaded_blas():
         graph, mixings = lowered.graph, {}
-        if Step.MIXING in steps:
+        if Step.MIXING in method.steps:
             mixings = choose_mixings(graph, content.read, len(content.scenes), progress)
         stored = lowered.on(mixed(graph, mixings)) if mixings else lowered
         if [node.signed for node in stored.index] != [node.signed for node in lowered.index]:
             mixings, stored = {}, lowered
-        result = _fitted(stored, content, steps, bits, progress)
+        result = _fitted(stored, content, method, progress)
     result.encodings = {
         node: replace(result.encodings[twin], mixing=mixings.get(node))
         for node, twin in zip(lowered.index, stored.index, strict=True)
@@ -54,9 +48,7 @@ def quantise_on(
     return result
 
 
-def _fitted(
-    lowered: Lowered, content: Content, steps: Steps, bits: int, progress: Progress
-) -> Quantised:
+def _fitted(lowered: Lowered, content: Content, method: Method, progress: Progress) -> Quantised:
     read = content.read
     statistics = observe(
         lowered.graph, read, content.count, content.distinct, len(content.spare), progress
@@ -64,14 +56,22 @@ def _fitted(
     found = sensitivity(lowered.graph, statistics, read)
     split, skipped = statistics.split, []
     if len(split.held_out) > 1:
-        skipped = _harmful_steps(lowered, read, statistics, found, steps, bits, progress)
-    steps -= set(skipped)
-    plan = Planner(lowered.graph, statistics.everything, found, bits).plan(steps)
+        skipped = _harmful_steps(lowered, read, statistics, found, method, progress)
+    steps, bits = method.steps - set(skipped), method.bits
+    plan = Planner(lowered.graph, statistics.everything, found, method).plan(steps)
+    copies, bought_db = buy_copies(lowered, plan, method.budget)
+    wide = lowered
+    if copies:
+        wide, plan, statistics = widen(lowered, plan, statistics, copies)
     slots = range(len(split.studied))
-    with progress("Fitting the layers", len(lowered.graph.nodes)) as advance:
-        fitter = Fitter(lowered, plan, statistics, slots, len(split.fitting), steps, bits)
+    with progress("Fitting the layers", len(wide.graph.nodes)) as advance:
+        fitter = Fitter(wide, plan, statistics, slots, len(split.fitting), steps, bits)
         result = fitter.run(read, advance)
-    result.skipped = skipped
+    result.encodings = {
+        node: replace(result.encodings[twin], copies=copies.get(node))
+        for node, twin in zip(lowered.index, wide.index, strict=True)
+    }
+    result.skipped, result.bought_db = skipped, bought_db
     result.fitted = [scene for frame, scene in enumerate(content.scenes) if frame in split.studied]
     return result
 
@@ -81,12 +81,11 @@ def _harmful_steps(
     read: FrameReader,
     statistics: Statistics,
     found: Sensitivity,
-    steps: Steps,
-    bits: int,
+    method: Method,
     progress: Progress,
 ) -> list[Step]:
     """Quantise quickly without the held-out frames, with and without each step, and compare."""
-    graph, split = lowered.graph, statistics.split
+    graph, split, steps = lowered.graph, statistics.split, method.steps
     count = max(_TRIAL_VALUES // max(node.size for node in graph.nodes), 4)
     fitting = list(range(len(split.fitting)))[:: ceil(len(split.fitting) * 2 / count)]
     held_out = list(range(len(split.fitting), len(split.studied)))[:count]
@@ -94,7 +93,7 @@ def _harmful_steps(
     frames = [split.studied[slot] for slot in held_out]
     truth = {node: x for node, x in graph.walk(read(frames)) if node in ends}
     classifiers = [n for n in ends if any(isinstance(u.op, ops.Softmax) for u in graph.users[n])]
-    planner = Planner(graph, statistics.without_held_out, found, bits)
+    planner = Planner(graph, statistics.without_held_out, found, method)
 
     def errors(plan: Plan, chosen: Steps) -> Array:
         fitter = Fitter(
@@ -104,7 +103,7 @@ def _harmful_steps(
             fitting + held_out,
             len(fitting),
             chosen - {Step.ROUNDING},
-            bits,
+            method.bits,
         )
         encodings = fitter.run(read).encodings
         total = np.zeros(len(held_out))

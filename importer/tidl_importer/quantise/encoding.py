@@ -17,6 +17,8 @@ class Encoding:
     A network's outputs have a gain of 1 and no offset. Logits that only a softmax reads may be
     `centred`, which takes each frame's mean from them. A tensor is `floored` if it leaves out low
     values that cannot matter. With a `mixing`, the model's channels are that matrix times these.
+    With `copies`, each channel is stored that many times in a row, and is the mean of those; there
+    is then a gain and an offset for each copy.
     """
 
     gain: Array
@@ -24,6 +26,7 @@ class Encoding:
     centred: bool = False
     floored: bool = False
     mixing: Array | None = None
+    copies: Array | None = None
 
     @classmethod
     def plain(cls, channels: int, gain: float = 1.0) -> "Encoding":
@@ -35,15 +38,23 @@ class Encoding:
 
     def model_step(self, q: int) -> Array:
         """For each of the model's own channels, the step that matches its rounding noise."""
-        step = self.step(q)
-        return step if self.mixing is None else np.sqrt(self.mixing**2 @ step**2)
+        step = self.averaged(self.step(q)[None])[0]
+        return np.asarray(step if self.mixing is None else np.sqrt(self.mixing**2 @ step**2))
+
+    def averaged(self, values: Array) -> Array:
+        """From frames x stored channels x anything, to the mean of each channel's copies."""
+        if self.copies is None:
+            return values
+        sums = np.add.reduceat(values, self.copies.cumsum() - self.copies, axis=1)
+        return np.asarray(sums / per_channel(floats(self.copies), sums))
 
     def decode(self, tensor: Tensor, shape: Shape) -> Array:
-        values = tensor.real().reshape(-1, *shape)
+        values = tensor.real().reshape(-1, len(self.gain), *shape[1:])
         if (self.gain != 1).any():
             values *= per_channel(floats(self.gain), values)
         if self.offset.any():
             values += per_channel(floats(self.offset), values)
+        values = self.averaged(values)
         if self.mixing is not None:
             values = np.moveaxis(np.moveaxis(values, 1, -1) @ floats(self.mixing).T, -1, 1)
         return values

@@ -17,3 +17,5 @@ class Quantised:
     skipped: list[Step] = field(default_factory=list)
     # The sample frames that any weight or bias was fitted on.
     fitted: list[int] = field(default_factory=list)
+    # By estimate: how much less noise rounded tensors leave, thanks to copies of their channels.
+    bought_db: float = 0.0

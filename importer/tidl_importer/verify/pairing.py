@@ -12,6 +12,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
+from tidl_importer.quantise.observe.statistics import values_read
 from tidl_importer.samples.reading import Batch
 from tidl_importer.verify.running import Ran, StagedMachine
 from tidl_proto.errors import InputError
@@ -34,6 +35,8 @@ class Link:
     tensor: Descriptor
     node: Node
     encoding: Encoding
+    # Its readers cannot tell apart the values beyond these.
+    limits: tuple[float, float]
 
     def decode(self, tensors: Mapping[int, Tensor]) -> Array:
         tensor = tensors[self.tensor.data_id]
@@ -49,8 +52,11 @@ class Link:
         if self.encoding.centred:
             reference = reference - reference.mean(axis=1, keepdims=True)
         if self.encoding.floored and reference.shape[1:] == self.node.shape:
-            floor = self.encoding.offset - 128 * self.encoding.step(q)
+            lowest = self.encoding.offset - 128 * self.encoding.step(q)
+            floor = self.encoding.averaged(lowest[None])[0]
             reference = np.maximum(reference, per_channel(floats(floor), reference))
+        if self.limits[1] < np.inf:
+            values, reference = values.clip(*self.limits), reference.clip(*self.limits)
         return values, reference
 
 
@@ -114,40 +120,59 @@ def _links(
     }
     mixings = {i: m.matrix for m in (manifest.mixings if manifest else []) for i in m.data_ids}
     links = {}
-    for own, index in _matching_records(lowered.net, machine.net):
+    for own, index in _matching_records(lowered.net, machine.net, stored):
         for node, tensor in zip(lowered.nodes_of(own), records[index].outputs, strict=False):
             if node in net.graph.users:
                 encoding = _encoding(node, stored.get(tensor.data_id), machine.name)
                 if tensor.data_id in mixings:
                     encoding = _with_mixing(encoding, mixings[tensor.data_id], machine.name)
                 name = node.name if isinstance(node.op, ops.Slice) else lowered.names[own]
-                links[node] = Link(number, index, name, tensor, node, encoding)
+                limits = values_read(node, net.graph)
+                links[node] = Link(number, index, name, tensor, node, encoding, limits)
     return links
 
 
-def _matching_records(first: Net, second: Net) -> list[tuple[int, int]]:
-    own, other = (
-        [(record.type, *(tensor.shape for tensor in record.outputs)) for record in net.records]
-        for net in (first, second)
-    )
+def _matching_records(
+    first: Net, second: Net, stored: dict[int, TensorInfo]
+) -> list[tuple[int, int]]:
+    """`stored` describes the second net's tensors, whose copies of channels do not count."""
+
+    def outline(net: Net, copies: dict[int, list[int]]) -> list[tuple[object, ...]]:
+        return [
+            (record.type, *(_without(copies.get(x.data_id), x.shape) for x in record.outputs))
+            for record in net.records
+        ]
+
+    own, other = outline(first, {}), outline(second, {i: x.copies for i, x in stored.items()})
     blocks = SequenceMatcher(None, own, other, autojunk=False).get_matching_blocks()
     return [(block.a + i, block.b + i) for block in blocks for i in range(block.size)]
 
 
+def _without(copies: list[int] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if not copies:
+        return shape
+    is_vector = shape == (1, 1, sum(copies))
+    return (1, 1, len(copies)) if is_vector else (shape[0] - sum(copies) + len(copies), *shape[1:])
+
+
 def _encoding(node: Node, stored: TensorInfo | None, where: object) -> Encoding:
-    plain = Encoding.plain(node.channels)
     if stored is None:
-        return plain
-    if {len(stored.gain), len(stored.offset)} - {0, node.channels} or 0 in stored.gain:
+        return Encoding.plain(node.channels)
+    channels = sum(stored.copies) or node.channels
+    fits = len(stored.copies) in (0, node.channels) and min(stored.copies, default=1) > 0
+    if not fits or {len(stored.gain), len(stored.offset)} - {0, channels} or 0 in stored.gain:
         raise damaged_manifest(where, f"its JSON has the wrong gains for tensor {stored.data_id}")
-    gain, offset = (
-        np.array(own) if own else usual
-        for own, usual in ((stored.gain, plain.gain), (stored.offset, plain.offset))
+    plain = Encoding.plain(channels)
+    return Encoding(
+        np.array(stored.gain) if stored.gain else plain.gain,
+        np.array(stored.offset) if stored.offset else plain.offset,
+        stored.centred and len(node.shape) == 1,
+        stored.floored,
+        copies=np.array(stored.copies) if stored.copies else None,
     )
-    return Encoding(gain, offset, stored.centred and len(node.shape) == 1, stored.floored)
 
 
 def _with_mixing(encoding: Encoding, matrix: list[list[float]], where: object) -> Encoding:
-    if {len(matrix), *map(len, matrix)} != {len(encoding.gain)}:
+    if {len(matrix), *map(len, matrix)} != {len(encoding.model_step(1))}:
         raise damaged_manifest(where, "its JSON has a mixing matrix of the wrong size")
     return replace(encoding, mixing=np.array(matrix))

@@ -160,6 +160,7 @@ def _store_sum(
     params = storing.store_weights(
         record, layers.adding(fit.node, integers).weights, zero, weights_q
     )
-    storing.store_bias(record, params, (shares * (table * units - made)).sum(axis=1), input_q)
+    bias = (shares * (table * units - made)).sum(axis=1) + fit.target.stagger * units
+    storing.store_bias(record, params, bias, input_q)
     storing.set_peak(record, peak)
     return params

@@ -129,7 +129,9 @@ def fit_layer(fit: LayerFit, target: Target, record: Record) -> tuple[RecordPara
     target = _within_output_limit(fit, _on_input_grid(fit, target))
     scale = _scale(fit, target)
     rounded = _rounded(fit, target, scale)
-    params = _stored(fit, rounded, scale, record)
+    stagger = target.stagger * scale.peak / fixed.top(fit.node.signed)
+    staggered = rounded._replace(bias=rounded.bias.ravel() + stagger)
+    params = _stored(fit, staggered, scale, record)
     return params, replace(target.encoding, gain=target.encoding.gain / rounded.stretch.ravel())
 
 

@@ -52,7 +52,7 @@ def sensitivity(graph: Graph, statistics: Statistics, read: FrameReader) -> Sens
         lambda job: squared_gradients(graph, read(job[1]), ends, job[0]), batches
     ):
         for node in nodes:
-            cost[node] += found[node]
+            cost[node] += found[node] / count
     for node in nodes:
         activity = observed[node].activity if node in observed else np.ones(node.channels)
         cost[node] += _LEAST_COST * activity * cost[node].sum() / activity.sum() + 1e-60

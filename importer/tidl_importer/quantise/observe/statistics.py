@@ -86,6 +86,8 @@ class Observed:
     frames: int
     # Each channel's highest and lowest value on the spare frames. It has no rows if there are none.
     spare: Array
+    # Its readers cannot tell apart the values beyond these.
+    limits: tuple[float, float]
 
     @property
     def activation(self) -> ops.Activation:
@@ -110,7 +112,7 @@ class Observed:
         ordered = np.sort(self.rows.reshape(-1, self.node.channels).T.copy(), axis=1).T
         count = min(_TAIL_ROWS, ceil(len(ordered) / 2))
         tails = np.concatenate([ordered[-count:], ordered[:count]])
-        return np.asarray(np.maximum(tails, floats(self.lows[0])))
+        return np.asarray(tails.clip(floats(self.lows[0]), self.limits[1]))
 
     @property
     def row_count(self) -> int:
@@ -176,21 +178,20 @@ def is_rectified_addend(node: Node, graph: Graph) -> bool:
     return summed and not others and node.signed and not user.signed
 
 
-def flat_below(node: Node, graph: Graph) -> float:
-    """The value under which the node's readers, if all are curves, cannot tell values apart."""
-    if node in graph.output_nodes or not node.inputs or not node.signed:
-        return -np.inf
-    if isinstance(node.op, ops.Affine) and node.op.slopes is not None:
-        return -np.inf  # it is observed before its slopes
-    floors = []
+def values_read(node: Node, graph: Graph) -> tuple[float, float]:
+    """The values beyond which its readers, if all are curves, cannot tell values apart."""
+    has_slopes = isinstance(node.op, ops.Affine) and node.op.slopes is not None
+    if not node.inputs or not node.signed or has_slopes:  # a PReLU is observed before its slopes
+        return -np.inf, np.inf
+    spans = [output.limits for output in graph.outputs if output.node is node]
     for user in graph.users[node]:
         if isinstance(user.op, ops.Curve):
-            floors.append(user.op.flat_below)
+            spans.append((user.op.flat_below, np.inf))
         elif isinstance(user.op, ops.Slice | ops.Concat):
-            floors.append(flat_below(user, graph))
+            spans.append(values_read(user, graph))
         else:
-            return -np.inf
-    return min(floors)
+            return -np.inf, np.inf
+    return min(low for low, _ in spans), max(high for _, high in spans)
 
 
 def observe(
@@ -251,9 +252,9 @@ def observe(
             highs, negated = kept[node].astype(np.float64)
             known = places[node][:studied], rows[node][:studied]
             bounds = np.concatenate([of_spare[node][0, :1], -of_spare[node][1, :1]])
-            floor = flat_below(node, graph)
-            highs, lows, bounds = (np.maximum(x, floor) for x in (highs, -negated, bounds))
-            result[node] = Observed(node, *known, highs, lows, frames, bounds)
+            limits = values_read(node, graph)
+            highs, lows, bounds = (x.clip(*limits) for x in (highs, -negated, bounds))
+            result[node] = Observed(node, *known, highs, lows, frames, bounds, limits)
         return result
 
     with progress("Running the float model", total + spare) as advance:

@@ -22,6 +22,9 @@ _RELU6_ROOM = 1.5
 _FEW_FRAMES = 16
 # A ReLU6 is kept where leaving it out would cost this many times the rounding noise.
 _WORTH_CLIPPING = 4
+# Offsets add up in a sum, but peaks seldom do, so an addend is centred on its mean. An activation's
+# values lie all on one side of that, so it moves this share of the way to its middle.
+_SUMMED_SHARE = 0.5
 
 
 class Extent(NamedTuple):
@@ -56,7 +59,8 @@ def extent(seen: Observed, offset: Array) -> Extent:
         # The device's own clip will hold these channels to their reach, so it must be generous.
         reach = np.maximum(reach, peaks.max(axis=0) * _RELU6_ROOM)
         peaks, reach = np.minimum(peaks, 6), np.minimum(reach, 6)
-    return Extent(peaks, np.maximum(reach, 1e-12), offset)
+    farthest = np.abs(np.subtract.outer(seen.limits, offset)).max(axis=0)
+    return Extent(np.minimum(peaks, farthest), reach.clip(1e-12, farthest), offset)
 
 
 def needs_relu6(seen: Observed) -> Array:
@@ -89,7 +93,8 @@ def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node,
             seen = observed[node]
             summed = any(isinstance(user.op, ops.Eltwise) for user in graph.users[node])
             middle = (seen.highs[:4].mean(axis=0) + seen.lows[:4].mean(axis=0)) / 2
-            offsets[node] = (seen.mean if summed else middle) * (1 - 1 / seen.frames)
+            share = 1 if not summed else _SUMMED_SHARE if isinstance(op, ops.Curve) else 0
+            offsets[node] = (seen.mean + share * (middle - seen.mean)) * (1 - 1 / seen.frames)
     return offsets
 
 

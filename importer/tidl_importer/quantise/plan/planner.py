@@ -12,10 +12,11 @@ from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
+from tidl_importer.quantise.method import Method
+from tidl_importer.quantise.observe.headroom import with_headroom
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
 from tidl_importer.quantise.observe.statistics import (
     Observed,
-    flat_below,
     is_rectified_addend,
     is_rounded,
 )
@@ -50,6 +51,8 @@ class Target(NamedTuple):
     # Whether no other tensor needs these gains, or this range, to be just as planned.
     own_gains: bool
     own_range: bool
+    # Steps added before rounding, so that a channel's copies round at different thresholds.
+    stagger: Array | float = 0.0
 
     @property
     def step(self) -> Array:
@@ -73,9 +76,11 @@ class Planner:
     """Makes plans from one set of statistics, working out only once what they share."""
 
     def __init__(
-        self, graph: Graph, observed: dict[Node, Observed], found: Sensitivity, bits: int
+        self, graph: Graph, observed: dict[Node, Observed], found: Sensitivity, method: Method
     ) -> None:
-        self.graph, self.observed, self.bits = graph, observed, bits
+        if method.peaks_are_answers:
+            observed = with_headroom(observed)
+        self.graph, self.observed, self.bits = graph, observed, method.bits
         self.rounded = [node for node in graph.nodes if is_rounded(node)]
         self.found = found
         weighted = [node for node in self.rounded if isinstance(node.op, ops.Weighted)]
@@ -125,7 +130,7 @@ class Planner:
                 centred=node in result.mean_free,
                 floored=node in centred
                 or is_rectified_addend(node, self.graph)
-                or flat_below(node, self.graph) > -np.inf,
+                or self.observed[node].limits[0] > -np.inf,
             )
             alone = sum(ties.range_of[other] is ties.range_of[node] for other in self.rounded) == 1
             q = int(np.clip(255 * scale / step + 1e-6, 1, MAX_Q))

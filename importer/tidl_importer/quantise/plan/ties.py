@@ -6,7 +6,6 @@ output needs them 1. Tensors that pass bytes on, or meet in a Concat, share one 
 gain is that of its inputs multiplied, and its Q has nothing to do with theirs.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,30 +15,10 @@ from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.quantise.ends import is_head, real_ends
+from tidl_importer.quantise.sets import DisjointSets
 from tidl_sim.fixed import Array
 
 UNIT_GAIN = 0
-
-
-class _Sets:
-    """Disjoint sets of integers, each named by its least member."""
-
-    def __init__(self, count: int) -> None:
-        self.parent = list(range(count))
-
-    def find(self, item: int) -> int:
-        while (parent := self.parent[item]) != item:
-            self.parent[item] = self.parent[parent]
-            item = parent
-        return item
-
-    def join(self, pairs: Iterable[tuple[int, int]]) -> None:
-        for pair in pairs:
-            low, high = sorted(map(self.find, pair))
-            self.parent[high] = low
-
-    def names(self) -> Array:
-        return np.array([self.find(item) for item in range(len(self.parent))])
 
 
 @dataclass(frozen=True)
@@ -59,7 +38,7 @@ def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
     nodes = [node for node in graph.nodes if not is_head(node)]
     ends = real_ends(graph)
     position = {node: index for index, node in enumerate(nodes)}
-    ranges, families = _Sets(len(nodes)), _Sets(len(nodes))
+    ranges, families = DisjointSets(len(nodes)), DisjointSets(len(nodes))
     gains: dict[Node, Array] = {}
     count, equal = UNIT_GAIN + 1, []
     for node in nodes:
@@ -78,7 +57,7 @@ def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
         fixed = node in ends or isinstance(node.op, ops.Input)
         pinned = gains[node] if fixed else gains[node][unit.get(node, slice(0))]
         equal.append((pinned, np.full_like(pinned, UNIT_GAIN)))
-    sets = _Sets(count)
+    sets = DisjointSets(count)
     for first, second in equal:
         sets.join(zip(first.tolist(), second.tolist(), strict=True))
     names = sets.names()

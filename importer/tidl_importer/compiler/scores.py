@@ -1,0 +1,44 @@
+"""Classifiers with no softmax, whose last layer the host should compute."""
+
+import numpy as np
+
+from tidl_importer.compiler.job import Job
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.samples.store import FrameStore
+
+# A step of this changes a probability by a third. Finer logits lose little to their byte.
+_COARSE_STEP = 0.3
+# With fewer steps than this between the usual best two, about 4% of the frames would tie.
+_LEAST_LEAD = 4
+# The first few frames show the step. Only if that is coarse are the rest needed, for the lead.
+_FRAMES = (2, 32)
+
+
+def score_layers(graph: Graph) -> set[Node]:
+    """The outputs that are a vector of scores from a layer with weights."""
+    return {
+        node
+        for node in graph.output_nodes
+        if isinstance(node.op, ops.Conv | ops.Dense) and node.size == node.channels > 1
+    }
+
+
+def scores_outgrow_a_byte(job: Job, whole: Graph, samples: FrameStore) -> bool:
+    """Whether a byte that holds all the logits at their true scale would often tie the best two.
+
+    Before a softmax the byte is spent on the best few. Without one, all must be right.
+    """
+    config = job.settings.config
+    may_spend = config.host_layers and config.time_budget and not job.settings.ti_method
+    if not may_spend or job.task.info.kind != "classify":
+        return False
+    if len(whole.outputs) > 1 or not score_layers(whole):
+        return False
+    for count in _FRAMES:
+        batches = (samples.batch([frame]) for frame in samples.spread(count))
+        logits = np.array([whole.run(*batch.data)[0].ravel() for batch in batches])
+        if (step := np.abs(logits).max() / 127) < _COARSE_STEP:
+            return False
+    second, first = np.sort(logits, axis=1)[:, -2:].T
+    return bool(np.median(first - second) < _LEAST_LEAD * step)

@@ -1,0 +1,103 @@
+"""The same function with some channels stored several times, and its plan and statistics."""
+
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tidl_importer.device.lowering import Lowered
+from tidl_importer.ir import ops
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.routing import routed_from
+from tidl_importer.quantise.copies.lanes import is_channelwise
+from tidl_importer.quantise.observe.statistics import Observed, Statistics
+from tidl_importer.quantise.plan.planner import Plan, Target
+from tidl_runtime.arrays import floats
+from tidl_sim.fixed import Array
+
+Copies = dict[Node, Array]
+W = TypeVar("W", bound=ops.Weighted)
+
+
+class Widened(NamedTuple):
+    lowered: Lowered
+    plan: Plan
+    statistics: Statistics
+
+
+def widen(lowered: Lowered, plan: Plan, statistics: Statistics, copies: Copies) -> Widened:
+    """A channel's copies lie side by side."""
+    copies = {node: np.ones(node.channels, int) for node in lowered.graph.nodes} | copies
+    twins = widened_nodes(lowered.graph, copies)
+    outputs = (output._replace(node=twins[output.node]) for output in lowered.graph.outputs)
+    wide = lowered.again(Graph.of(outputs, twins.values()))
+    wide_plan = Plan(
+        {twins[x]: np.repeat(own / copies[x], copies[x]) for x, own in plan.cost.items()},
+        [twins[node] for node in plan.ends],
+        targets={twins[x]: _target(own, copies[x]) for x, own in plan.targets.items()},
+        clipping=[twins[node] for node in plan.clipping],
+        plain_relu={twins[node] for node in plan.plain_relu},
+        mean_free={twins[x]: _averaging(own, x, copies) for x, own in plan.mean_free.items()},
+    )
+    seen = {twins[x]: _seen(own, twins[x], copies[x]) for x, own in statistics.everything.items()}
+    return Widened(wide, wide_plan, Statistics(statistics.split, seen, {}))
+
+
+def widened_nodes(graph: Graph, copies: Copies) -> dict[Node, Node]:
+    twins: dict[Node, Node] = {}
+    for node in graph.nodes:
+        inputs = tuple(twins[source] for source in node.inputs)
+        twins[node] = replace(node, op=_wider(node, copies), inputs=inputs)
+    return twins
+
+
+def _wider(node: Node, copies: Copies) -> ops.Op:
+    op = node.op
+    if all((copies[x] == 1).all() for x in (node, *node.inputs)):
+        return op
+    rows = _originals(copies[node])
+    if isinstance(op, ops.Affine):
+        return op.at_channels(rows)
+    if isinstance(op, ops.Weighted) and is_channelwise(node):
+        return op.keeping(rows, groups=len(rows))
+    if isinstance(op, ops.Weighted) and routed_from(node) is not None:
+        matching = _ranks(copies[node])[:, None] == _ranks(copies[node.input])
+        weights = op.weights[rows][:, _originals(copies[node.input])]
+        return replace(op.keeping(rows), weights=weights * matching[:, :, None, None])
+    if isinstance(op, ops.Weighted):
+        return _averaging(op, node, copies)
+    if isinstance(op, ops.Slice):
+        before = copies[node.input]
+        return ops.Slice(int(before[: op.start].sum()), int(before[: op.stop].sum()))
+    return ops.Reshape((len(rows),)) if isinstance(op, ops.Reshape) else op
+
+
+def _averaging(op: W, node: Node, copies: Copies) -> W:
+    """A layer that reads the mean of each input's copies, and writes each output's."""
+    op, read = op.keeping(_originals(copies[node])), copies[node.input]
+    return replace(op, weights=np.repeat(op.weights / floats(read)[:, None, None], read, axis=1))
+
+
+def _originals(counts: Array) -> Array:
+    """For each stored channel, the channel that it is a copy of."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def _ranks(counts: Array) -> Array:
+    """For each stored channel, how many copies of the same channel come before it."""
+    return np.asarray(np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
+
+
+def _target(target: Target, counts: Array) -> Target:
+    gain, offset = (np.repeat(x, counts) for x in (target.encoding.gain, target.encoding.offset))
+    stagger = (_ranks(counts) + 0.5) / np.repeat(counts, counts) - 0.5
+    encoding = replace(target.encoding, gain=gain, offset=offset)
+    return target._replace(encoding=encoding, stagger=stagger)
+
+
+def _seen(seen: Observed, node: Node, counts: Array) -> Observed:
+    if (counts == 1).all():
+        return seen
+    arrays = seen.rows, seen.highs, seen.lows, seen.spare
+    rows, highs, lows, spare = (np.repeat(x, counts, axis=-1) for x in arrays)
+    return replace(seen, node=node, rows=rows, highs=highs, lows=lows, spare=spare)
