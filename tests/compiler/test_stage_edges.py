@@ -36,7 +36,7 @@ def test_without_the_host_check_refuses_what_ti_s_method_cannot_do(tidl):
     checked, imported = tidl("check", config), tidl("import", config)
     assert (checked.status, imported.status) == (1, 2)
     for text in (checked.out, imported.err):
-        assert all(x in text for x in ("is SiLU", "remove quantMethod", "remove hostLayers"))
+        assert all(x in text for x in ("is SiLU", "remove quantMethod", "hostLayers = none"))
 
 
 def plain():

@@ -20,13 +20,13 @@ def test_generated_tables_are_current_and_links_resolve(page):
         assert (page.parent / link).exists(), link
 
 
-def test_the_table_of_published_models_gives_the_tested_outcomes():
+def test_the_table_of_published_models_gives_the_tested_stages():
     rows = re.findall(
-        r"^\| `(\w+)` \| (whole|cut|refused)",
+        r"^\| `(\w+)` \| ([DH ]+) \|",
         (ROOT / "docs/models.md").read_text("utf-8"),
         re.MULTILINE,
     )
-    assert dict(rows) == {name.split("/")[1]: outcome for name, (outcome, *_) in MODELS.items()}
+    assert dict(rows) == {name.split("/")[1]: stages for name, (stages, *_) in MODELS.items()}
 
 
 def test_the_python_example_runs(capsys):

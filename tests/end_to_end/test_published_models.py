@@ -1,19 +1,32 @@
 """Other people's trained models and prototxts, as they published them."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 
 from support import published
-from support.common import assert_close, pictures
+from support.common import assert_close, sqnr
 from support.nhwc_nets import run_tflite, with_litert_s_pooling_winners
 from support.onnx_net import run_onnx
-from support.published import CUT, MODELS, WHOLE, config_for, facts
-from tidl_importer import check_model, evaluate, import_model
+from support.published import MODELS, config_for, facts
+from support.runtimes import own_outputs, run_tensorflow_plainly
+from tidl_importer import check_model, evaluate, import_model, run_model
 from tidl_importer.frontends import load_model
 from tidl_importer.frontends.model import InputSize
 from tidl_importer.passes.schedule import legalise
-from tidl_proto.tensorflow import read_graph_def
+
+# benchmarks/models.py imports these, which take too long here.
+COSTLY = [
+    "caffe/waifu2x_upconv7",
+    "other/tflite_meet_segm_full",
+    "other/tflite_hair_segmentation",
+    "modern/yolov5n",
+    "modern/nanodet",
+    "modern/face_detection_full_range_sparse",
+    "modern/pose_landmark_full",
+]
 
 
 def frame_for(testdata, name, shape):
@@ -56,50 +69,6 @@ def test_caffe_model_matches_opencv_before_and_after_legalising(testdata, name):
         assert_same_outputs(ours.run(frame), theirs)
 
 
-def run_tensorflow_plainly(path, frame):
-    """A loop over the graph in channels-last numpy, for operators that OpenCV lacks."""
-    file = read_graph_def(path)
-
-    def convolve(x, w, attributes, depthwise):
-        (_, sh, sw, _), (kh, kw) = attributes["strides"], w.shape[:2]
-        if attributes["padding"] == "SAME":
-            totals = [
-                max((-(-n // s) - 1) * s + k - n, 0)
-                for n, s, k in zip(x.shape[1:3], (sh, sw), (kh, kw), strict=True)
-            ]
-            x = np.pad(x, [(0, 0), *((t // 2, t - t // 2) for t in totals), (0, 0)])
-        windows = np.lib.stride_tricks.sliding_window_view(x, (kh, kw), (1, 2))[:, ::sh, ::sw]
-        return np.einsum(
-            "nhwcij,ijcm->nhwc" if depthwise else "nhwcij,ijco->nhwo", windows, w, optimize=True
-        )
-
-    def depth_to_space(x, block):
-        n, h, w, _ = x.shape
-        return (
-            x.reshape(n, h, w, block, block, -1)
-            .transpose(0, 1, 3, 2, 4, 5)
-            .reshape(n, h * block, w * block, -1)
-        )
-
-    simple = {
-        "Add": np.add, "BiasAdd": np.add, "Sub": np.subtract, "Mul": np.multiply, "Tanh": np.tanh,
-        "Minimum": np.minimum, "Maximum": np.maximum, "Identity": np.asarray, "Cast": np.float64,
-        "Transpose": np.transpose, "Relu": lambda x: x.clip(0), "Rsqrt": lambda x: x**-0.5,
-    }  # fmt: skip
-    values = file.constants | {next(iter(file.inputs)): frame.transpose(0, 2, 3, 1).astype(float)}
-    for op in file.operators:
-        inputs = [values[name] for name in op.inputs]
-        if op.kind in simple:
-            values[op.name] = simple[op.kind](*inputs)
-        elif op.kind == "MirrorPad":
-            values[op.name] = np.pad(*inputs, op.attributes["mode"].lower())
-        elif op.kind == "DepthToSpace":
-            values[op.name] = depth_to_space(*inputs, op.attributes["block_size"])
-        else:
-            values[op.name] = convolve(*inputs, op.attributes, op.kind != "Conv2D")
-    return [values[name] for name in file.outputs]
-
-
 @pytest.mark.parametrize("name", [name for name in MODELS if name.startswith("other")])
 def test_other_model_matches_an_independent_runtime(testdata, name):
     path, keys = testdata / name / facts(testdata, name)["file"], MODELS[name][2]
@@ -115,29 +84,57 @@ def test_other_model_matches_an_independent_runtime(testdata, name):
         assert_same_outputs(legal.run(frame), theirs)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_model_imports_whole_or_where_the_tool_says_to_cut(testdata, tidl, name):
-    samples = published.write_list(
-        "samples.txt", sorted((testdata / "data/imagenet").glob("*.jpg"))[::125]
-    )
+@pytest.mark.parametrize("name", COSTLY)
+def test_costly_model_passes_check(testdata, name):
+    checked = check_model(config_for(testdata, name, None))
+    assert published.stages_of(checked) == MODELS[name][0]
+    assert checked.to_json()["device_share"] > 0.95
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in COSTLY])
+def test_model_imports_whole_and_run_gives_its_own_outputs(testdata, name):
+    photos = sorted((testdata / "data/imagenet").glob("*.jpg"))
+    samples = published.write_list("samples.txt", photos[::125])
+    new = published.write_list("new.txt", [testdata / "data/photos/astronaut.jpg", photos[1]])
     if "mnist" in name or "/lenet" in name:
-        samples = published.mnist(testdata)[0]
-    elif "hair" in name:
-        pictures(2, (4, 512, 512)).tofile(samples := "samples.y")
-    config = config_for(testdata, name, samples)
-    checked = check_model(config)
-    assert checked.ok == (MODELS[name][0] == WHOLE)
-    if not checked.ok:
-        refusal = tidl("import", config)
-        assert refusal.status == 2
-        assert "rule:" in refusal.err
-        assert bool(checked.refusal.cut) == (MODELS[name][0] == CUT)
-        if not checked.refusal.cut:
-            return
-        config.write_text(config.read_text() + refusal.err.splitlines()[-1])
+        samples, digits, _ = published.mnist(testdata)
+        (new := Path("new.y")).write_bytes(Path(digits).read_bytes()[: 3 * 28 * 28])
+    elif "qr_detect" in name:
+        samples, new, _ = published.qr_scenes(testdata, (8, 2))
+    checked = check_model(config_for(testdata, name, None))
+    result = import_model(config_for(testdata, name, samples))
+    assert result.ok
+    assert published.stages_of(checked) == published.stages_of(result) == MODELS[name][0]
+    assert not result.manifest.left_for_host
+    ours = run_model("net.tidl.json", new).outputs
+    theirs = own_outputs(testdata, name, result.draft.job.contracts, new)
+    if name.startswith("caffe"):
+        if facts(testdata, name)["net"] != MODELS[name][1]:  # the deploy form has another name
+            theirs = dict(zip(ours, theirs.values(), strict=True))
+        # OpenCV has an order of its own.
+        theirs = {key: theirs[key] for key in sorted(theirs, key=list(ours).index)}
+    assert list(ours) == list(theirs)
+    for key, values in ours.items():
+        if values.shape[-1] != 7:  # boxes have a test of their own, below
+            assert values.shape == np.shape(theirs[key])
+            assert sqnr(values, theirs[key]) > 10
+
+
+@pytest.mark.parametrize(
+    "name", ["caffe/cifar10_full_v1_everpeace", "other/onnx_ultraface_slim320"]
+)
+def test_without_the_host_a_model_imports_where_the_tool_says_to_cut(testdata, tidl, name):
+    photos = sorted((testdata / "data/imagenet").glob("*.jpg"))
+    samples = published.write_list("samples.txt", photos[::125])
+    config = config_for(testdata, name, samples, hostLayers="none")
+    refusal = tidl("import", config)
+    assert refusal.status == 2
+    assert "rule:" in refusal.err
+    config.write_text(config.read_text() + refusal.err.splitlines()[-1])
     result = import_model(config)
     assert result.ok
-    assert bool(result.manifest.left_for_host) == (not checked.ok)
+    assert published.stages_of(result) == "D"
+    assert result.manifest.left_for_host
 
 
 @pytest.mark.parametrize(

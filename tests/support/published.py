@@ -9,49 +9,69 @@ import numpy as np
 
 from support.common import write_config, write_mnist
 
-WHOLE, CUT, REFUSED = "whole", "cut", "refused"
 FACES = {"inDataFormat": "RGB", "inMean": 127.5, "inScale": "1/128", "inElementType": 0}
 PIXELS = {"inScale": "1/255"}
+BLAZE = {"inDataFormat": "RGB", "inMean": 127.5, "inScale": "1/127.5"}
 CIFAR = {"inDataFormat": "RGB"}
 
-# name: outcome, the prototxt as published, and the keys that the model's files cannot give.
+# name: the stages (Device or Host), the file unless the manifest names it, and the keys that the
+# model's files cannot give.
 MODELS = {
-    "caffe/lenet_nandahkrishna": (WHOLE, "lenet.prototxt", {}),
-    "caffe/lenet_arm": (WHOLE, "lenet_train_test.prototxt", {"inWidth": 28, "inHeight": 28}),
-    "caffe/cifar10_m4_arm": (WHOLE, "cifar10_m4_train_test.prototxt", CIFAR),
-    "caffe/cifar10_full_v1_everpeace": (CUT, "cifar10_full.prototxt", CIFAR),
-    "caffe/cifar10_quick_v1_ikkichung": (WHOLE, "cifar10_quick.prototxt", CIFAR),
-    "caffe/resnet20_cifar10": (WHOLE, "res20_cifar_train_test.prototxt", CIFAR),
+    "caffe/lenet_nandahkrishna": ("D", "lenet.prototxt", {}),
+    "caffe/lenet_arm": ("D", "lenet_train_test.prototxt", {"inWidth": 28, "inHeight": 28}),
+    "caffe/cifar10_m4_arm": ("D", "cifar10_m4_train_test.prototxt", CIFAR),
+    "caffe/cifar10_full_v1_everpeace": ("D H D H D", "cifar10_full.prototxt", CIFAR),
+    "caffe/cifar10_quick_v1_ikkichung": ("D", "cifar10_quick.prototxt", CIFAR),
+    "caffe/resnet20_cifar10": ("D", "res20_cifar_train_test.prototxt", CIFAR),
     "caffe/simplenet_slim_imagenet": (
-        WHOLE,
+        "D",
         "imagenet.prototxt",
         {"inMean": "104 117 123", "inElementType": 0},
     ),
-    "caffe/mtcnn_det1": (WHOLE, "det1.prototxt", FACES),
-    "caffe/mtcnn_det3": (WHOLE, "det3.prototxt", FACES),
-    "caffe/yufacedetectnet_v1": (CUT, "yufacedetectnet-open-v1.prototxt", {}),
-    "caffe/ultraface_rfb320": (CUT, "RFB-320.prototxt", FACES),
-    "caffe/wechat_qr_detect": (WHOLE, "detect.prototxt", PIXELS),
-    "caffe/wechat_qr_sr": (WHOLE, "sr.prototxt", PIXELS),
+    "caffe/mtcnn_det1": ("D", "det1.prototxt", FACES),
+    "caffe/mtcnn_det3": ("D", "det3.prototxt", FACES),
+    "caffe/yufacedetectnet_v1": ("D H D", "yufacedetectnet-open-v1.prototxt", {}),
+    "caffe/ultraface_rfb320": ("D H", "RFB-320.prototxt", FACES),
+    "caffe/wechat_qr_detect": ("D", "detect.prototxt", PIXELS),
+    "caffe/wechat_qr_sr": ("D", "sr.prototxt", PIXELS),
     "caffe/yoloface_500k": (
-        CUT,
+        "D",
         "yoloface-500k-v2.prototxt",
         {"inDataFormat": "RGB", "inScale": "1/256"},
     ),
-    "caffe/waifu2x_upconv7": (WHOLE, "srcnn.prototxt", {"inDataFormat": "RGB", **PIXELS}),
-    "other/onnx_mnist": (WHOLE, None, PIXELS),
-    "other/onnx_ultraface_slim320": (CUT, None, FACES),
-    "other/tf_ffmpeg_srcnn": (REFUSED, None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
-    "other/tf_espcn_x2": (CUT, None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
-    "other/tf_mnet_arm": (WHOLE, None, {"inMean": 128, "inScale": "1/128"}),
-    "other/tflite_resnet8_cifar10": (WHOLE, None, {"inScale": 1}),
+    "caffe/waifu2x_upconv7": ("D", "srcnn.prototxt", {"inDataFormat": "RGB", **PIXELS}),
+    "other/onnx_mnist": ("D", None, PIXELS),
+    "other/onnx_ultraface_slim320": ("D H", None, FACES),
+    "other/tf_ffmpeg_srcnn": ("H D", None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
+    "other/tf_espcn_x2": ("D H", None, {"inWidth": 56, "inHeight": 40, **PIXELS}),
+    "other/tf_mnet_arm": ("D", None, {"inMean": 128, "inScale": "1/128"}),
+    "other/tflite_resnet8_cifar10": ("D", None, {"inScale": 1}),
     "other/tflite_mobilenet025_128_imagenet": (
-        WHOLE,
+        "D",
         None,
         {**FACES, "inScale": "1/127.5", "resizeWidth": 146, "inResizeType": 1},
     ),
-    "other/tflite_meet_segm_full": (CUT, None, PIXELS),
-    "other/tflite_hair_segmentation": (CUT, None, PIXELS),
+    "other/tflite_meet_segm_full": ("D", None, PIXELS),
+    "other/tflite_hair_segmentation": ("D H D H D H D", None, PIXELS),
+    "modern/yolov5n": ("D H", "yolov5n.onnx", {"inDataFormat": "RGB", **PIXELS}),
+    "modern/FastestDet": ("D H", "FastestDet.onnx", {"inDataFormat": "BGR", **PIXELS}),
+    "modern/nanodet": (
+        "D H",
+        "nanodet.onnx",
+        {
+            "inDataFormat": "BGR",
+            "inMean": "103.53 116.28 123.675",
+            "inScale": "1/57.375 1/57.12 1/58.395",
+        },
+    ),
+    "modern/face_detection_short_range": ("D H", "face_detection_short_range.tflite", BLAZE),
+    "modern/face_detection_full_range_sparse": (
+        "D",
+        "face_detection_full_range_sparse.tflite",
+        BLAZE,
+    ),
+    "modern/face_landmark": ("D", "face_landmark.tflite", PIXELS),
+    "modern/pose_landmark_full": ("D H", "pose_landmark_full.tflite", PIXELS),
 }
 
 
@@ -59,11 +79,21 @@ def facts(testdata, name):
     return json.loads((testdata / "manifest.json").read_text())["models"][name]
 
 
+def model_file(testdata, name):
+    if name.startswith("modern"):
+        return testdata / "modern" / MODELS[name][1]
+    return testdata / name / (MODELS[name][1] or facts(testdata, name)["file"])
+
+
 def config_for(testdata, name, samples, **keys):
-    known, (_, prototxt, own) = facts(testdata, name), MODELS[name]
-    files = {"inputNetFile": testdata / name / (prototxt or known["file"])}
-    files |= {"inputParamsFile": testdata / name / known["weights"]} if prototxt else {}
-    return write_config(**files | own | {"sampleInData": samples} | keys)
+    files = {"inputNetFile": model_file(testdata, name)}
+    if name.startswith("caffe"):
+        files["inputParamsFile"] = testdata / name / facts(testdata, name)["weights"]
+    return write_config(**files | MODELS[name][2] | {"sampleInData": samples} | keys)
+
+
+def stages_of(result):
+    return " ".join(stage["on"][0].upper() for stage in result.to_json()["stages"])
 
 
 def write_list(path, files):

@@ -41,7 +41,7 @@ _SCORES_ON_HOST = (
 )
 # A net may need a few more records alone than it did inside the whole model.
 _CAPACITIES = (MAX_RECORDS, MAX_RECORDS - 8, MAX_RECORDS - 32)
-_NO_HOST = "does not fit the device as one net; remove hostLayers = none to run it in stages"
+_NO_HOST = "does not fit the device as one net, which hostLayers = none asks for"
 
 
 @dataclass(frozen=True)
