@@ -15,9 +15,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from hard_models import people
 
 from common import machine, published, table
+from hard_models import people
 from support.runtimes import own_outputs
 from tidl_importer import check_model, import_model, run_model
 from tidl_runtime.boxes import overlap
