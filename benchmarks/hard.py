@@ -9,6 +9,7 @@ ours from the written files on the simulator.
 import argparse
 import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -43,10 +44,18 @@ def our_answers(model, frames, measure):
     ]
 
 
+def children_seconds():
+    """Processor time, which other work on the machine does not change as it does the clock's."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def row(hard, testdata, models, keys):
     file, (samples, frames) = hard.file(testdata, models), hard.frames(testdata)
     config = write_config(inputNetFile=file, sampleInData=samples, **hard.keys | keys)
-    seconds, megabytes = timed(TIDL, "import", config)
+    start = children_seconds()
+    _, megabytes = timed(TIDL, "import", config)
+    seconds = children_seconds() - start
     # An import that fails its verdict keeps its files apart.
     source = max(Path().rglob("net.tidl.json"), key=lambda path: path.stat().st_mtime)
     model = open_runnable(source, None, silent)
@@ -71,7 +80,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             rows.append([name, *row(MODELS[name], *folders, keys)])
             print(*rows[-1], flush=True)
-    table(["Model", "Result", "Verdict", "Import, s", "Import, MB", "Board, ms"], rows)
+    table(["Model", "Result", "Verdict", "Import, CPU s", "Import, MB", "Board, ms"], rows)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def widen(lowered: Lowered, plan: Plan, statistics: Statistics, copies: Copies) 
         clipping=[twins[node] for node in plan.clipping],
         plain_relu={twins[node] for node in plan.plain_relu},
         mean_free={twins[x]: _averaging(own, x, copies) for x, own in plan.mean_free.items()},
+        growth={twin: twin.size / node.size for node, twin in twins.items()},
     )
     seen = {twins[x]: _seen(own, twins[x], copies[x]) for x, own in statistics.everything.items()}
     return Widened(wide, wide_plan, Statistics(statistics.split, seen, {}))

@@ -190,7 +190,8 @@ def _usual_k(fit: LayerFit, target: Target, finest: float) -> float:
         return finest
     cost = fit.by_group(_cost(fit, target)).sum(axis=(1, 2))
     energy = float(np.average(fit.energies.sum(axis=1), weights=cost))
-
+    # A channel's copies make up for each other's rounded weights, so they count as one.
+    energy /= fit.plan.growth.get(fit.node.input, 1)
     if Step.ROUNDING in fit.steps and fit.node in fit.plan.ends:
         energy *= _LEFT_BY_FEEDBACK
 

@@ -70,6 +70,8 @@ class Plan:
     clipping: list[Node] = field(default_factory=list)
     plain_relu: set[Node] = field(default_factory=set)
     mean_free: dict[Node, ops.Dense] = field(default_factory=dict)
+    # How many times more channels a tensor has for its copies.
+    growth: dict[Node, float] = field(default_factory=dict)
 
 
 class Planner:
