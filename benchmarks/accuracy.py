@@ -1,6 +1,6 @@
 """Float, TI's method, ours and ONNX Runtime's int8, on the same frames.
 
-python benchmarks/accuracy.py TESTDATA MODELS [--only NAME ...] [--chart FILE]
+python benchmarks/accuracy.py TESTDATA MODELS [--only NAME ...] [--no-peer] [--steps] [--chart FILE]
 
 MODELS holds what export_timm.py writes. Ours and TI's are scored on the integer simulator, from
 the written files.
@@ -16,8 +16,9 @@ import numpy as np
 import onnx_peer
 from chart import write_chart
 from common import TIMM, machine, published, table, write_config
+from measures import divergences, interval
 from tidl_importer import History, Machine, import_model
-from tidl_importer.config.steps import DESCRIPTIONS, Step
+from tidl_importer.config.steps import Step
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Output
 from tidl_importer.quantise.ends import real_ends
@@ -47,9 +48,14 @@ MODELS = {
     "QR detector": ("caffe/wechat_qr_detect", lambda data: published.qr_scenes(data, (32, 100))),
     "QR super-resolution": ("caffe/wechat_qr_sr", photos),
 }
-IN_DEPTH = list(MODELS)[:3]
+IN_DEPTH = ["MobileNetV2", "ResNet-20", "MobileNet-0.25"]
+# A step's worth is measured on this many values of the input, which is 300 of ImageNet's pictures.
+STEP_VALUES = 300 * 3 * 224 * 224
 # Every method gets the signed bytes that the board gets: the host has rounded and clamped them.
 FROM_BYTES = {"ResNet-20"}
+WITHOUT = {f"`{step.value}`": {"quantSkipSteps": step.value} for step in Step} | {
+    "copies": {"quantTimeBudget": 0}
+}
 SCENES, FRAMES_A_SCENE = 50, 8
 
 
@@ -90,12 +96,8 @@ class Case:
         ]
 
     def imported(self, name, **keys):
-        result = import_model(
-            self.config,
-            {"outputNetFile": f"{name}.bin", "outputParamsFile": f"{name}.params"} | keys,
-        )
-        result.machine = Machine.load(result.files["net"], result.files["params"])
-        return result
+        files = {"outputNetFile": f"{name}.bin", "outputParamsFile": f"{name}.params"}
+        return import_model(self.config, files | keys)
 
     def float_input(self, pixels):
         if self.from_bytes:
@@ -107,16 +109,18 @@ class Case:
 
     def in_float(self, pixels):
         graph = Graph.of(Output("", node) for node in real_ends(self.graph))
-        batches = in_batches(pixels, self.ours.machine.batch_size)
+        batches = in_batches(pixels, self.ours.verdict.pairing.machine.batch_size)
         results = ordered_map(lambda batch: graph.run(self.float_input(batch)), batches)
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def simulated(self, result, pixels, history=FROZEN):
         pairing = result.verdict.pairing
         (source,), (contract,) = result.draft.lowered.graph.inputs, result.draft.job.contracts
-        results = result.machine.map(
-            lambda _, run: [pairing.links[end].decode(run.tensors) for end in pairing.ends],
-            in_batches(pixels, result.machine.long_batch_size),
+        machine = Machine.load(result.files["net"], result.files["params"])
+        links = [pairing.links[end] for end in real_ends(result.draft.lowered.graph)]
+        results = machine.map(
+            lambda _, run: [link.decode(run.tensors) for link in links],
+            in_batches(pixels, machine.long_batch_size),
             lambda batch: [source.op.run(contract.to_bytes(batch))],
             history,
         )
@@ -164,38 +168,35 @@ class Case:
         return min(self.error(onnx_peer.run(model, self.exact(self.stills))) for model in models)
 
 
-def headline(case, name):
-    case.ti, ti_ends = case.ti_method()
+def headline(case, name, with_peer):
+    _, ti_ends = case.ti_method()
     ends = [ti_ends, case.simulated(case.ours, case.stills)]
-    errors = [
-        case.error(ends[0]),
-        case.onnx_runtime(False),
-        case.onnx_runtime(True),
-        case.error(ends[1]),
+    peer = [
+        case.onnx_runtime(per_channel) if with_peer else np.nan for per_channel in (False, True)
     ]
+    errors = [case.error(ends[0]), *peer, case.error(ends[1])]
     return errors, [name, *(f"{e:.2f}" for e in errors), *map(case.top1, (case.truth, *ends))]
 
 
 def moving(case, name):
     video = case.video()
-    truth = case.in_float(video)
-    for method, result in (("ours", case.ours), ("TI's", case.ti)):
-        errors = [
-            case.error(case.simulated(result, case.stills, History())),
-            *(
-                case.error(case.simulated(result, video, history), truth)
-                for history in (FROZEN, History())
-            ),
-        ]
-        yield [f"{name}, {method}", *(f"{error:.2f}" for error in errors)]
+    truth, histories = case.in_float(video), (FROZEN, History())
+    errors = [case.error(case.simulated(case.ours, video, history), truth) for history in histories]
+    return [name, *(f"{error:.2f}" for error in errors)]
 
 
 def steps(case):
-    """Each step is added to those before it; the last is the default import."""
-    for count in range(len(Step)):
-        skipped = " ".join(step.value for step in list(Step)[count:])
-        result = case.imported("step", quantSkipSteps=skipped)
-        yield f"{case.error(case.simulated(result, case.stills)):.2f}"
+    """The default's KL divergence, and how many times as large it is without each step."""
+    frames = case.stills[: STEP_VALUES // case.stills[0].size]
+
+    def divergences_of(result):
+        return divergences(case.simulated(result, frames)[0], case.truth[0][: len(frames)])
+
+    default = divergences_of(case.ours)
+    yield f"{default.mean():.4f}"
+    for keys in WITHOUT.values():
+        pairs = np.c_[divergences_of(case.imported("step", **keys)), default]
+        yield interval(lambda x: x[:, 0].sum() / x[:, 1].sum(), pairs, 2)
 
 
 def main():
@@ -203,6 +204,8 @@ def main():
     parser.add_argument("testdata", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--no-peer", action="store_true", help="leave out ONNX Runtime")
+    parser.add_argument("--steps", action="store_true", help="add each step's worth, and video")
     parser.add_argument("--chart", type=Path, help="write an SVG chart")
     options = parser.parse_args()
     folders = options.testdata.absolute(), options.models.absolute()
@@ -211,13 +214,13 @@ def main():
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             case = Case(name, *folders)
-            errors[name], row = headline(case, name)
+            errors[name], row = headline(case, name, not options.no_peer)
             rows.append(row)
             print(*row, flush=True)
-            if name in IN_DEPTH:
-                moved += moving(case, name)
-                worth[name] = [*steps(case), row[4]]
-                print(*moved[-2:], worth[name], flush=True)
+            if options.steps and name in IN_DEPTH:
+                moved.append(moving(case, name))
+                worth[name] = list(steps(case))
+                print(moved[-1], worth[name], flush=True)
     table(
         [
             "Model",
@@ -231,9 +234,10 @@ def main():
         ],
         rows,
     )
-    table(["Flips, %", "Stills, 20/5/0", "Video, 0/0/0", "Video, 20/5/0"], moved)
-    labels = ["exact biases and rescale factors", *(f"+ {DESCRIPTIONS[step]}" for step in Step)]
-    table(["Flips, %", *worth], zip(labels, *worth.values(), strict=True))
+    if worth:
+        table(["Flips on video, %", "Frozen", "20/5/0"], moved)
+        labels = ["the default's KL", *(f"without {step}" for step in WITHOUT)]
+        table(["", *worth], zip(labels, *worth.values(), strict=True))
     if options.chart:
         write_chart(errors, options.chart)
 

@@ -23,6 +23,12 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-np.clip(x, -60, 60)))
 
 
+def divergences(ours, truth):
+    """For each frame, the KL divergence between the probabilities of two sets of logits."""
+    own, true = (x - np.logaddexp.reduce(x, axis=1, keepdims=True) for x in (ours, truth))
+    return (np.exp(true) * (true - own)).sum(axis=1)
+
+
 class Classes:
     """Flips, and the KL divergence of the probabilities, which every frame counts toward."""
 
@@ -31,8 +37,7 @@ class Classes:
 
     def compare(self, ours, truth):
         ours, truth = np.array(ours), np.array(truth)
-        own, true = (x - np.logaddexp.reduce(x, axis=1, keepdims=True) for x in (ours, truth))
-        divergence = interval(np.mean, (np.exp(true) * (true - own)).sum(axis=1), 4)
+        divergence = interval(np.mean, divergences(ours, truth), 4)
         flipped = 100 * (ours.argmax(axis=1) != truth.argmax(axis=1))
         return f"flips {interval(np.mean, flipped, 2)}%; KL {divergence}"
 

@@ -209,6 +209,8 @@ class Manifest:
     stages: list[StageSummary] = field(default_factory=list)
     program: ProgramInfo = field(default_factory=ProgramInfo)
     purchase: PurchaseInfo = field(default_factory=PurchaseInfo)
+    # Whether a classifier's last layer was left to the host, for its accuracy.
+    scores_on_host: bool = False
     # Whether the import failed its check against the float model.
     rejected: bool = False
 

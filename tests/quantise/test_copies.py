@@ -149,3 +149,4 @@ def test_a_classifier_with_no_softmax_keeps_its_classes():
     assert (values.argmax(axis=1) == truth.argmax(axis=1)).mean() >= 15 / 16
     assert np.abs(values - truth).max() < 0.3
     assert len(import_model("convert.txt", {"quantTimeBudget": 0}).manifest.stages) == 1
+    assert compare("convert.txt").rows  # the binaries decide the stages, whatever the config says

@@ -11,7 +11,7 @@ from tidl_importer.bundle.deploy.source import SELFTEST_FRAMES, Source, source_o
 from tidl_importer.bundle.deploy.write import earlier_files, write_folder
 from tidl_importer.bundle.destination import Destination
 from tidl_importer.bundle.load import load_bundle
-from tidl_importer.bundle.subject import _changes
+from tidl_importer.bundle.subject import changes_since
 from tidl_importer.compiler.job import Job, read_job
 from tidl_importer.config.settings import Settings
 from tidl_importer.device.cost import estimate
@@ -63,7 +63,7 @@ def _reason_to_import(to: Destination, job: Job, samples_digest: str) -> str:
         manifest = load_bundle(*to.binaries).manifests[0]
     except InputError as error:
         return f"{error.where} {error.cause}"
-    if changed := _changes(job, samples_digest, manifest):
+    if changed := changes_since(job, samples_digest, manifest):
         return f"{', '.join(changed)} had changed"
     return "" if manifest.samples_sha256 else f"{to.net} was from an earlier release"
 

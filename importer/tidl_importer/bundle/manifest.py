@@ -121,6 +121,7 @@ def _manifest(
         rewrites=summarised(draft.rewrites),
         left_for_host=[f"{source.layer} ({source.kind})" for source in draft.job.left_for_host],
         assumptions=described_assumptions(machine.net, net.lowered.names),
+        scores_on_host=bool(draft.job.scores_on_host),
         purchase=_purchase(net.lowered, made.quantised),
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tidl_importer.bundle.destination import Destination
@@ -47,9 +47,9 @@ def open_subject(
     to, job = Destination.of(settings.config), read_job(settings, progress)
     files, notes = [*job.files, *to.binaries, beside(to.net)], list[str]()
     with job.open_samples(progress) as samples:
-        draft, frames = make_draft(job, samples), samples.digest()
+        frames = samples.digest()
         machine, manifest = load_binaries(*to.binaries, []) if to.net.exists() else (None, None)
-        changed = _changes(job, frames, manifest) if manifest else []
+        changed = changes_since(job, frames, manifest) if manifest else []
         # Binaries that do not record what they came from may differ from any override.
         may_differ = changed or not (manifest and manifest.samples_sha256)
         keys = {key.strip().lower() for key in overrides or {}}
@@ -61,13 +61,15 @@ def open_subject(
                 since = f"was imported before {', '.join(changed)} changed"
                 notes.append(f"{to.net} {since}; import again to bring it up to date")
             same = manifest is not None and manifest.samples_sha256 == frames
+            as_written = replace(job, scores_on_host=bool(manifest and manifest.scores_on_host))
+            draft = make_draft(as_written, samples)
             bundle = load_bundle(*to.binaries, notes) if manifest else _bare(draft, machine)
             pairing = Pairing(draft, *bundle)
             yield Subject(to.net, pairing, samples, range(len(samples)), same, files, notes)
             return
         reason = "was imported with other settings" if machine else "does not exist"
         notes.append(f"{to.net} {reason}, so the model was imported in memory")
-        binaries = make_binaries(draft, samples, progress)
+        binaries = make_binaries(make_draft(job, samples), samples, progress)
         pairing = Pairing(binaries.draft, *make_bundle(binaries, samples, to.net))
         yield Subject(to.net, pairing, samples, binaries.fitted, True, files, notes)
 
@@ -93,7 +95,7 @@ def _bare(draft: Draft, machine: Machine) -> Bundle:
     return Bundle(StagedMachine(writer.program(), [machine]), [])
 
 
-def _changes(job: Job, frames: str, manifest: Manifest) -> list[str]:
+def changes_since(job: Job, frames: str, manifest: Manifest) -> list[str]:
     differing = job.settings.deciding().items() ^ manifest.settings.items()
     changed = sorted({key for key, _ in differing})
     if manifest.samples_sha256 not in ("", frames):

@@ -123,6 +123,8 @@ def viewed(output: Output, values: Array) -> Array:
 
 def make_draft(job: Job, samples: FrameStore | None) -> Draft:
     """Raises UnsupportedModelError, with every cause, if the model cannot run."""
+    if samples and job.scores_on_host is None:
+        job = replace(job, scores_on_host=scores_outgrow_a_byte(job, samples))
     draft = _draft(job, samples)
     if samples and min(inexact_changes(draft, samples).values(), default=math.inf) < _HARMLESS_DB:
         with suppress(UnsupportedModelError):  # the verdict then judges the approximation
@@ -150,9 +152,7 @@ def _draft(job: Job, samples: FrameStore | None) -> Draft:
     fed, rewrites = _fed_with_bytes(job)
     frames = _frames(job, samples) if samples else None
     whole, log = canonicalise(fed, job.options, frames)
-    for_host: set[Node] = set()
-    if samples and scores_outgrow_a_byte(job, whole, samples):
-        for_host = score_layers(whole)
+    for_host = score_layers(whole) if job.scores_on_host else set()
     parts, graphs = _stages(job, whole, for_host)
     moved = [x for part in parts if not part.on_device for x in part.nodes if x in for_host]
     rewrites += [Rewrite(_SCORES_ON_HOST, node.sources[0]) for node in moved]

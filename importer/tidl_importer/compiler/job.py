@@ -35,6 +35,8 @@ class Job:
     task: ChosenTask
     # Whether layers that the device can only approximate go to the host.
     exact_only: bool = False
+    # Whether a classifier's last layer goes to the host. With None, the samples decide.
+    scores_on_host: bool | None = None
 
     @property
     def options(self) -> Options:

@@ -24,7 +24,7 @@ def score_layers(graph: Graph) -> set[Node]:
     }
 
 
-def scores_outgrow_a_byte(job: Job, whole: Graph, samples: FrameStore) -> bool:
+def scores_outgrow_a_byte(job: Job, samples: FrameStore) -> bool:
     """Whether a byte that holds all the logits at their true scale would often tie the best two.
 
     Before a softmax the byte is spent on the best few. Without one, all must be right.
@@ -33,11 +33,12 @@ def scores_outgrow_a_byte(job: Job, whole: Graph, samples: FrameStore) -> bool:
     may_spend = config.host_layers and config.time_budget and not job.settings.ti_method
     if not may_spend or job.task.info.kind != "classify":
         return False
-    if len(whole.outputs) > 1 or not score_layers(whole):
+    (output, *others), graph = job.graph.outputs, job.graph
+    if others or isinstance(output.node.op, ops.Softmax | ops.ArgMax) or output.node.size < 2:
         return False
     for count in _FRAMES:
         batches = (samples.batch([frame]) for frame in samples.spread(count))
-        logits = np.array([whole.run(*batch.data)[0].ravel() for batch in batches])
+        logits = np.array([graph.run(*batch.exact(job.contracts))[0].ravel() for batch in batches])
         if (step := np.abs(logits).max() / 127) < _COARSE_STEP:
             return False
     second, first = np.sort(logits, axis=1)[:, -2:].T

@@ -90,7 +90,7 @@ def quickest_groups(net: Net, densities: Sequence[float]) -> list[int]:
         return on_eve, cost.grouped_milliseconds(net, groups, estimate.eve, estimate.dsp)
 
     starts = range(len(net.inputs) + 1, len(net.records))
-    splits = (_dsp_from(net, start) for start in starts)
+    splits = (dsp_from(net, start) for start in starts)
     valid = [groups for groups in splits if not any(group_faults(net, groups, unnamed))]
     return min([one_group(net), *valid], key=rank)
 
@@ -99,7 +99,7 @@ def one_group(net: Net) -> list[int]:
     return [DATA_GROUP if r.type == LayerType.Data else EVE_GROUP for r in net.records]
 
 
-def _dsp_from(net: Net, start: int) -> list[int]:
+def dsp_from(net: Net, start: int) -> list[int]:
     """The DSP takes the records from `start` on, and Flattens that feed nothing on the EVE."""
     groups = one_group(net)
     read_on_eve: set[int] = set()

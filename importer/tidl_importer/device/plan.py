@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tidl_importer.device import cost, sizes
 from tidl_importer.device.cost import Core, Estimate
-from tidl_importer.device.groups import _dsp_from, group_faults
+from tidl_importer.device.groups import dsp_from, group_faults
 from tidl_importer.device.sizes import DSP_GROUP, EVE_GROUP
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import InputError
@@ -195,7 +195,7 @@ class _Split(NamedTuple):
 
 def _splits(net: Net, estimate: Estimate) -> Iterator[_Split]:
     """Those that a pipeline can run: the net's own groups, and each tail on the DSP."""
-    tails = (_dsp_from(net, start) for start in range(len(net.inputs) + 1, len(net.records)))
+    tails = (dsp_from(net, start) for start in range(len(net.inputs) + 1, len(net.records)))
     cores, unnamed = {EVE_GROUP: Core.EVE, DSP_GROUP: Core.DSP}, [""] * len(net.records)
     for groups in ([record.group for record in net.records], *tails):
         if set(groups) - {sizes.DATA_GROUP} != set(cores) or any(
