@@ -3,7 +3,7 @@
 python benchmarks/speed.py TESTDATA MOBILENET [ROW ...]
 
 MOBILENET is the mobilenetv2.onnx that export_timm.py writes. A ROW is a job (import, export,
-simulate, run, viewer), a model (jacintonet, mobilenet, yolo), or both, as in simulate-yolo.
+simulate, run, runtime, viewer), a model (jacintonet, mobilenet, yolo), or both, as in run-yolo.
 
 Our times are of the whole `tidl` process. The peers' leave out starting Python and reading the
 frames, and OpenCV's also loading the model. Both sides use every core.
@@ -22,6 +22,7 @@ import numpy as np
 import onnxruntime
 
 import onnx_peer
+import runtime_peer
 from common import (
     TIDL,
     TIMM,
@@ -172,6 +173,14 @@ def beside_command(case, command, *arguments):
     )
 
 
+def runtime_row(case):
+    picture = cv2.imread(str(list_samples(Path("samples.txt"))[0].path))
+    ours, plain = runtime_peer.both_ways(case.imported(), picture)
+    times = [case.per_frame(lambda _, way=way: way()) for way in (ours, plain)]
+    job = f"the runtime's own work for a frame of {case.model.title}"
+    return row(job, "plain numpy and OpenCV", *times, "0.5x")
+
+
 def viewer_row(case):
     commands = [TIDL, "viewer", case.binaries()[0]], [sys.executable, "-c", "import numpy"]
     times = np.median([[timed(*command)[0] for command in commands] for _ in range(7)], axis=0)
@@ -184,6 +193,7 @@ JOBS = {
     "export": (export_row, ["jacintonet"]),
     "simulate": (simulate_row, list(MODELS)),
     "run": (run_row, list(MODELS)),
+    "runtime": (runtime_row, ["yolo"]),
     "viewer": (viewer_row, ["mobilenet"]),
 }
 

@@ -14,6 +14,7 @@ from tidl_runtime.folder import Folder, RunError
 from tidl_runtime.lanes import Lane, SimulatedLane
 from tidl_runtime.media import Frame
 from tidl_runtime.pictures import Placement, Preparer
+from tidl_runtime.shortcut import find_shortcut
 from tidl_runtime.tasks import DecoderError, Task, load_function
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
     from tidl_runtime.answers import Answer
     from tidl_runtime.arrays import Array
+    from tidl_runtime.program import Program
 
 
 class Model:
@@ -36,6 +38,8 @@ class Model:
         # In pictures of more than 8 bits, the value that becomes 255.
         self.pixel_max: float = self._inputs[0]["pixel_max"]
         self.task = _task(self.folder)
+        size = tuple(self._inputs[0]["shape"][1:])
+        self._shortcut = find_shortcut(self.folder.program, self.task, size)
         self._is_streaming = False
         tidl = find_module()
         self.is_simulated = tidl is None
@@ -79,9 +83,12 @@ class Model:
                 data, placement = preparer.prepare(frame.picture)
                 yield (frame, placement), [data]
 
-        for (frame, placement), outputs in self.stream(prepared()):
+        program, decoder = self.folder.program, self.task.answer
+        if self._shortcut and self._shortcut.task is self.task:
+            program, decoder = self._shortcut.program, self._shortcut.answer
+        for (frame, placement), outputs in self._stream(program, prepared()):
             try:
-                answer = self.task.answer({name: x[0] for name, x in outputs.items()}, placement)
+                answer = decoder({name: x[0] for name, x in outputs.items()}, placement)
             except DecoderError as error:
                 raise RunError(f"the decoder failed on {frame.name}: {error}") from None
             yield frame, answer
@@ -90,9 +97,14 @@ class Model:
         self, frames: Iterable[tuple[Any, Sequence[Array]]]
     ) -> Iterator[tuple[Any, dict[str, Array]]]:
         """From pairs of any label and one frame's input bytes, to that label and float outputs."""
+        return self._stream(self.folder.program, frames)
+
+    def _stream(
+        self, program: Program, frames: Iterable[tuple[Any, Sequence[Array]]]
+    ) -> Iterator[tuple[Any, dict[str, Array]]]:
         if self._is_streaming or not self.lanes:
             raise RunError("the model is closed, or an earlier loop over its results is unfinished")
-        flight = Flight(self.folder.program, self.lanes, self.folder.frames_in_flight)
+        flight = Flight(program, self.lanes, self.folder.frames_in_flight)
         self._is_streaming = True
         try:
             yield from flight.run((label, self._checked(inputs)) for label, inputs in frames)

@@ -6,6 +6,7 @@ inputs, as the bytes that the contract asks for.
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from tidl_runtime.operations import operation
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping, Sequence
 
     from numpy.typing import NDArray
 
@@ -59,26 +60,38 @@ class DeviceStage:
         self.params: str = description["params"]
         self.inputs = [Port(**port) for port in description["inputs"]]
         self.outputs = [Port(**port) for port in description["outputs"]]
+        # The outputs that are left as whole numbers, in units of their ports' steps.
+        self.as_bytes: Collection[int] = ()
 
     def encode(self, tensors: Tensors) -> list[Array]:
         return [port.encode(tensors[port.tensor]) for port in self.inputs]
 
     def decode(self, outputs: Sequence[Array], tensors: Tensors) -> None:
         for port, data in zip(self.outputs, outputs):
-            tensors[port.tensor] = port.decode(data)
+            if port.tensor in self.as_bytes:
+                tensors[port.tensor] = data.view(port.type).reshape((len(data), *port.shape))
+            else:
+                tensors[port.tensor] = port.decode(data)
+
+
+class Step(NamedTuple):
+    kind: str
+    function: Callable[..., Array]
+    inputs: Sequence[int]
+    output: int
 
 
 class HostStage:
     def __init__(self, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        self._steps = []
+        self.steps: list[Step] = []
         for step in description["steps"]:
             stored = {name: arrays[key] for name, key in step["arrays"].items()}
             function = operation(step["operation"], {**step["attributes"], **stored})
-            self._steps.append((function, step["inputs"], step["output"]))
+            self.steps.append(Step(step["operation"], function, step["inputs"], step["output"]))
 
     def run(self, tensors: Tensors) -> None:
         with np.errstate(all="ignore"):  # as in the model's own runtime, overflow gives infinity
-            for function, inputs, output in self._steps:
+            for _, function, inputs, output in self.steps:
                 tensors[output] = function(*(np.asarray(tensors[i], np.float32) for i in inputs))
 
 
@@ -91,8 +104,23 @@ class Program:
             for stage in description["stages"]
         ]
         self.nets = [stage for stage in self.stages if isinstance(stage, DeviceStage)]
-        self._outputs = {output["name"]: output["tensor"] for output in description["outputs"]}
-        self.output_names = list(self._outputs)
+        self.output_tensors = {own["name"]: own["tensor"] for own in description["outputs"]}
+        self.output_shapes = {own["name"]: own["shape"] for own in description["outputs"]}
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.output_tensors)
+
+    def ending_with(
+        self, steps: list[Step], outputs: Sequence[int], as_bytes: Collection[int]
+    ) -> Program:
+        """With only these steps after the last net. Its outputs are named by their numbers."""
+        short, net, host = copy(self), copy(self.nets[-1]), HostStage({"steps": []}, {})
+        net.as_bytes, host.steps = as_bytes, steps
+        short.nets = [*self.nets[:-1], net]
+        short.stages = [*self.stages[: self.stages.index(self.nets[-1])], net, host]
+        short.output_tensors, short.output_shapes = {str(x): x for x in outputs}, {}
+        return short
 
     def run(self, inputs: Sequence[Array], devices: Sequence[Device]) -> Tensors:
         """Every tensor, given one of `devices` for each net."""
@@ -106,4 +134,8 @@ class Program:
 
     def outputs(self, tensors: Tensors) -> dict[str, Array]:
         """The model's own outputs, in its order and layout."""
-        return {name: np.asarray(tensors[i], np.float32) for name, i in self._outputs.items()}
+        as_bytes = {tensor for net in self.nets for tensor in net.as_bytes}
+        return {
+            name: tensors[i] if i in as_bytes else np.asarray(tensors[i], np.float32)
+            for name, i in self.output_tensors.items()
+        }

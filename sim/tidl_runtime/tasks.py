@@ -26,6 +26,8 @@ KINDS = ("classify", "detect", "segment", "keypoints", "values")
 _BEST_CLASSES = 5
 # As in COCO's measure and YOLO's own code. They bound the time that a frame of noise takes.
 MOST_BOXES, _MOST_CANDIDATES = 300, 30000
+# Candidates that leave MOST_BOXES, if each thing is found up to ten times.
+_USUALLY_ENOUGH = 10 * MOST_BOXES
 
 
 class DecoderError(ValueError):
@@ -71,7 +73,7 @@ class Task:
         if self.decoder in FAMILIES:
             head = Head(self.decoder, **self.parameters)
             found = head.candidates(read, size, self.score_threshold)
-            return self._boxes(_without_overlaps(found, self.nms_threshold), placement)
+            return self.best_boxes(found, placement)
         if self.decoder == "ssd":
             return self._boxes(_listed_boxes(read[0], size, self.score_threshold), placement)
         if self.kind == "classify":
@@ -80,6 +82,13 @@ class Task:
             return Mask(self._class_map(read[0]), placement, self.names)
         decode = self._peaks if self.decoder == "heatmaps" else self._coordinates
         return Points(_points_to_picture(decode(read[0], size), placement), self.names)
+
+    @property
+    def has_function(self) -> bool:
+        return self._function is not None
+
+    def best_boxes(self, found: Candidates, placement: Placement) -> Boxes:
+        return self._boxes(_without_overlaps(found, self.nms_threshold), placement)
 
     def _classes(self, scores: Array) -> Classes:
         if self.decoder == "labels":
@@ -142,7 +151,7 @@ class Task:
             rows = array.reshape(-1, 6)
             rows = rows[rows[:, 4] > self.score_threshold]
             found = Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
-            return self._boxes(_without_overlaps(found, self.nms_threshold), placement)
+            return self.best_boxes(found, placement)
         if self.kind == "keypoints" and (array.shape[1:] in ((2,), (3,)) or not array.size):
             points = np.ones((len(array), 3))
             if array.size:
@@ -178,12 +187,19 @@ def _without_overlaps(found: Candidates, threshold: float) -> Candidates:
     """Non-maximum suppression, among the boxes of each class."""
     sound = np.flatnonzero(np.isfinite(found.boxes).all(axis=1))
     order = sound[np.argsort(-found.scores[sound], kind="stable")][:_MOST_CANDIDATES]
+    # A box is suppressed only by better ones, so if the first few leave enough, the rest are moot.
+    best = _unsuppressed(found, order[:_USUALLY_ENOUGH], threshold)
+    if len(best) < MOST_BOXES and len(order) > _USUALLY_ENOUGH:
+        best = _unsuppressed(found, order, threshold)
+    points = None if found.points is None else found.points[best]
+    return Candidates(found.boxes[best], found.scores[best], found.labels[best], points)
+
+
+def _unsuppressed(found: Candidates, order: Array, threshold: float) -> Array:
     kept: list[int] = []
     for label in np.unique(found.labels[order]):
         kept += suppress(found.boxes, order[found.labels[order] == label], threshold, MOST_BOXES)
-    best = order[np.isin(order, kept)][:MOST_BOXES]
-    points = None if found.points is None else found.points[best]
-    return Candidates(found.boxes[best], found.scores[best], found.labels[best], points)
+    return np.asarray(order[np.isin(order, kept)][:MOST_BOXES])
 
 
 def _points_to_picture(points: Array, placement: Placement) -> Array:

@@ -52,30 +52,46 @@ class Head(NamedTuple):
         self, outputs: Sequence[Array], size: tuple[int, int], threshold: float
     ) -> Candidates:
         """`outputs` is one table of all cells, or each grid's maps from the finest grid on."""
-        objectness = self._box_fields
-        first_class = objectness if self.family == "yolov8" else objectness + 1
-        classes = slice(first_class, first_class + self.classes)
-        least = _logit(threshold) if self.logits else threshold
         passed, numbers, start = [], [], 0
         for table in self.tables(outputs):
-            # A score is the objectness times a probability, so it is no more than the objectness.
-            bound = table[classes].max(axis=0) if self.family == "yolov8" else table[objectness]
-            cells = np.flatnonzero(bound > least)
+            cells = np.flatnonzero(self.bound(table) > self.least(threshold))
             passed.append(table.T[cells])
             numbers.append(start + cells)
             start += table.shape[1]
-        rows = np.concatenate(passed)
+        return self.decode(np.concatenate(passed), np.concatenate(numbers), size, threshold)
+
+    def bound(self, fields: Array, has_boxes: bool = True) -> Array:
+        """For each cell, the field that its score cannot exceed. The fields' axis is the first."""
+        first = self.box_fields if has_boxes else 0
+        if self.family == "yolov8":
+            return np.asarray(fields[first : first + self.classes].max(axis=0))
+        return np.asarray(fields[first])  # a score is this objectness times a probability
+
+    def least(self, threshold: float) -> float:
+        """What a cell's `bound` must exceed."""
+        return _logit(threshold) if self.logits else threshold
+
+    def decode(
+        self, rows: Array, numbers: Array, size: tuple[int, int], threshold: float
+    ) -> Candidates:
+        """`rows` has the fields of the cells with these numbers."""
+        objectness, first_class = self.box_fields, self.first_class
+        classes = slice(first_class, first_class + self.classes)
         labels = rows[:, classes].argmax(axis=1)
         scores = self._probability(rows[np.arange(len(rows)), first_class + labels])
         if self.family != "yolov8":
             scores = scores * self._probability(rows[:, objectness])
         good = scores > threshold
-        boxes = self._boxes(rows[good], np.concatenate(numbers)[good], size)
+        boxes = self.boxes(rows[good], numbers[good], size)
         return Candidates(boxes, scores[good], labels[good], self._points(rows[good], size))
 
     @property
-    def _box_fields(self) -> int:
+    def box_fields(self) -> int:
         return 4 * DISTANCE_BINS if self.family == "yolov8" and not self.decoded else 4
+
+    @property
+    def first_class(self) -> int:
+        return self.box_fields if self.family == "yolov8" else self.box_fields + 1
 
     def _probability(self, values: Array) -> Array:
         return sigmoid(values) if self.logits else values
@@ -91,14 +107,14 @@ class Head(NamedTuple):
         for level in range(len(self.strides)):
             own = maps[level * parts : (level + 1) * parts]
             whole = own[0] if parts == 1 else np.concatenate(own)
-            tables += list(whole.reshape(self._anchor_count, -1, whole[0].size))
+            tables += list(whole.reshape(self.anchor_count, -1, whole[0].size))
         return tables
 
     @property
-    def _anchor_count(self) -> int:
+    def anchor_count(self) -> int:
         return len(self.anchors[0]) // 2 if self.anchors else 1
 
-    def _boxes(self, rows: Array, numbers: Array, size: tuple[int, int]) -> Array:
+    def boxes(self, rows: Array, numbers: Array, size: tuple[int, int]) -> Array:
         if self.decoded:
             unit = np.array(size[::-1]) if self.normalised else 1
             return _corners(rows[:, :2] * unit, rows[:, 2:4] * unit)
@@ -111,7 +127,7 @@ class Head(NamedTuple):
             doubled = 2 * self._probability(rows[:, :4])
             usual = np.reshape(self.anchors, (len(self.strides), -1, 2))[level, anchor]
             return _corners((cell + doubled[:, :2] - 0.5) * stride, doubled[:, 2:] ** 2 * usual)
-        bins = softmax_along(rows[:, : self._box_fields].reshape(-1, 4, DISTANCE_BINS), 2)
+        bins = softmax_along(rows[:, : self.box_fields].reshape(-1, 4, DISTANCE_BINS), 2)
         distances = bins.dot(np.arange(DISTANCE_BINS))
         corners = np.hstack([cell + 0.5 - distances[:, :2], cell + 0.5 + distances[:, 2:]])
         return np.asarray(corners * stride)
@@ -119,7 +135,7 @@ class Head(NamedTuple):
     def _locate(self, numbers: Array, size: tuple[int, int]) -> tuple[Array, Array, Array]:
         """Each numbered cell's grid, its anchor, and its column and row."""
         heights, widths = np.array([grid_size(size, stride) for stride in self.strides]).T
-        counts = self._anchor_count * heights * widths
+        counts = self.anchor_count * heights * widths
         ends = np.cumsum(counts)
         level = np.searchsorted(ends, numbers, side="right")
         anchor, within = np.divmod(numbers - (ends - counts)[level], (heights * widths)[level])

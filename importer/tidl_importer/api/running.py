@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -24,6 +24,7 @@ from tidl_proto.config import Overrides
 from tidl_proto.errors import InputError
 from tidl_proto.outputs import Outputs
 from tidl_runtime.answers import Answer
+from tidl_runtime.shortcut import Shortcut
 from tidl_sim import parallel
 from tidl_sim.fixed import Array
 
@@ -92,6 +93,8 @@ class _Engine(NamedTuple):
     task: ChosenTask
     files: list[Path]
     notes: list[str]
+    # With one, `run` gives what it reads, and not the model's outputs.
+    shortcut: Shortcut | None = None
 
 
 def run_model(
@@ -112,7 +115,11 @@ def run_model(
     """
     notes: list[str] = []
     entries = list_samples(Path(data), notes=notes)
-    engine = (_float_model if in_float else _binaries)(Path(source), entries, overrides, progress)
+    keeps_outputs = bool(save) or not each
+    if in_float:
+        engine = _float_model(Path(source), overrides, progress)
+    else:
+        engine = _binaries(Path(source), entries, overrides, progress, keeps_outputs)
     read = [*engine.files, Path(data), *(own.path for e in entries for own in (e, *e.others))]
     reader, contract = Reader(engine.contracts), engine.contracts[0]
     pictures = {entry.path for entry in entries if entry.kind is Kind.IMAGE}
@@ -129,16 +136,20 @@ def run_model(
         for batch, outputs in engine.run(reader.batches(reader.frames(entries), engine.batch_size)):
             for row, origin in enumerate(batch.origins):
                 own = {name: values[row] for name, values in outputs.items()}
-                answer = engine.task.answer(own, contract.placement(origin.size))
+                answer = (engine.shortcut or engine.task).answer(
+                    own, contract.placement(origin.size)
+                )
                 number = None if origin.path in pictures else origin.number
                 deliver(FrameAnswer(origin.path, number, answer))
                 if drawings:
                     drawings.add(origin, batch.pixels[0][row], answer)
-            if save or not each:
+            if keeps_outputs:
                 parts.append(outputs)
             result.frames += len(batch.origins)
             advance(len(batch.origins))
         result.shapes = {name: values.shape[1:] for name, values in outputs.items()}
+        if engine.shortcut:
+            result.shapes = engine.shortcut.shapes
         if parts:
             result.outputs = {name: np.concatenate([x[name] for x in parts]) for name in outputs}
         result.files = list(drawings.written) if drawings else []
@@ -158,25 +169,32 @@ def _save(written: Outputs, path: Path, outputs: dict[str, Array]) -> None:
 
 
 def _binaries(
-    source: Path, entries: list[Entry], overrides: Overrides | None, progress: Progress
+    source: Path,
+    entries: list[Entry],
+    overrides: Overrides | None,
+    progress: Progress,
+    keeps_outputs: bool,
 ) -> _Engine:
     model = open_runnable(source, overrides, progress, are_raw(entries))
+    staged, names, shortcut = model.staged, model.output_names, None
+    if not keeps_outputs:
+        shortcut = model.task.shortcut(staged.program, model.contracts[0].placement().input_size)
+    if shortcut:
+        staged, names = replace(staged, program=shortcut.program), shortcut.program.output_names
 
     def run(batches: Iterable[Batch]) -> Results:
-        return model.staged.map(
-            lambda batch, ran: (batch, {name: ran.outputs[name] for name in model.output_names}),
+        return staged.map(
+            lambda batch, ran: (batch, {name: ran.outputs[name] for name in names}),
             batches,
             lambda batch: batch.data,
         )
 
     model.staged.expect(Reader(model.contracts).count(entries) or 0)
     size = model.staged.long_batch_size
-    return _Engine(run, size, model.contracts, model.task, model.files, model.notes)
+    return _Engine(run, size, model.contracts, model.task, model.files, model.notes, shortcut)
 
 
-def _float_model(
-    source: Path, entries: list[Entry], overrides: Overrides | None, progress: Progress
-) -> _Engine:
+def _float_model(source: Path, overrides: Overrides | None, progress: Progress) -> _Engine:
     if names_binaries(source):
         hint = "for the float model, give the convert.txt"
         raise InputError(source, "names only the binaries", hint)

@@ -18,6 +18,8 @@ from tidl_proto.files import read_bytes
 from tidl_proto.manifest import TaskInfo
 from tidl_runtime.answers import Answer
 from tidl_runtime.pictures import Placement
+from tidl_runtime.program import Program
+from tidl_runtime.shortcut import Shortcut, find_shortcut
 from tidl_runtime.tasks import DecoderError, Task, load_function
 from tidl_sim.fixed import Array
 
@@ -50,6 +52,10 @@ class ChosenTask:
             outputs = {name: values.copy() for name, values in outputs.items()}
         with self._blaming_the_function():
             return Task(description, self._function).answer(outputs, placement)
+
+    def shortcut(self, program: Program, size: tuple[int, int]) -> Shortcut | None:
+        """A quicker way to the same answers, if there is one."""
+        return None if self.info.function else find_shortcut(program, Task(self._description), size)
 
     @cached_property
     def _description(self) -> dict[str, object]:
