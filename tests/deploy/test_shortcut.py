@@ -1,5 +1,7 @@
 """Decoding only the cells that can pass gives the answers of the graph's own decoding."""
 
+from dataclasses import asdict
+
 import cv2
 import numpy as np
 import pytest
@@ -8,10 +10,13 @@ from support.deployed import write_pictures
 from support.onnx_net import OnnxNet
 from tidl_importer import import_model, run_model
 from tidl_importer.api.deploying import deploy
+from tidl_proto.manifest import TaskInfo
 from tidl_runtime.folder import Folder
 from tidl_runtime.model import Model
+from tidl_runtime.pictures import Placement
 from tidl_runtime.shortcut import find_shortcut
-from tidl_runtime.tasks import Task
+from tidl_runtime.tasks import MOST_BOXES, Task
+from tidl_runtime.yolo import Candidates
 
 SIZE, CLASSES = (64, 96), 3
 
@@ -90,3 +95,14 @@ def test_the_short_and_the_full_path_agree(make, is_usual):
                 assert answer.scores == pytest.approx(expected.answer.scores, abs=1e-6)
         model.task.score_threshold = 1
         assert model.answer(cv2.imread(str(found.file))).lines() == ["nothing found"]
+
+
+@pytest.mark.parametrize("field", [2000, 150], ids=["sparse", "crowded"])
+def test_thousands_of_candidates_leave_the_boxes_that_opencv_keeps(field):
+    random = np.random.default_rng(0)
+    corners, scores = random.uniform(0, field, (4000, 2)), random.permutation(4000) / 8000 + 0.5
+    labels, sized = random.integers(0, 2, 4000), np.hstack([corners, np.full((4000, 2), 30)])
+    found = Candidates(np.hstack([corners, corners + 30]), scores, labels)
+    answer = Task(asdict(TaskInfo())).best_boxes(found, Placement(SIZE, SIZE))
+    kept = cv2.dnn.NMSBoxesBatched(sized.tolist(), scores.tolist(), labels.tolist(), 0, 0.45)
+    assert answer.scores.tolist() == scores[kept[:MOST_BOXES]].tolist()
