@@ -1,5 +1,7 @@
 """How much of params.bin each record takes. Uses no numpy, so that the viewer starts quickly."""
 
+import struct
+
 from tidl_proto import record_parameters as rp
 from tidl_proto.errors import InputError
 from tidl_proto.net import Net, Record
@@ -42,7 +44,9 @@ def weight_densities(net: Net, params: bytes) -> list[float]:
     shares, offset = [], 0
     for record in net.records:
         p, count, share = record.parameters, section_lengths(record)[0], 1.0
-        if isinstance(p, rp.ConvParameters) and net.weight_bytes == 1 and 0 <= p.zero_weight < 256:
+        if isinstance(p, rp.ConvParameters) and net.weight_bytes == 2:
+            share -= struct.unpack_from(f"<{count}H", params, offset).count(p.zero_weight) / count
+        elif isinstance(p, rp.ConvParameters) and 0 <= p.zero_weight < 256:
             share -= params.count(p.zero_weight, offset, offset + count) / count
         shares.append(share)
         offset += stored_bytes(net, record)

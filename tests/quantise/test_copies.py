@@ -10,10 +10,14 @@ from support.common import assert_close, pictures, sqnr
 from support.onnx_net import OnnxNet
 from tidl_importer import InputError, compare, import_model, run_model, view_net
 from tidl_importer.device.limits import violations
+from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph
 from tidl_importer.passes.schedule import legalise
+from tidl_importer.progress import silent
 from tidl_importer.quantise.copies.lanes import FIXED, lanes_of
 from tidl_importer.quantise.copies.widen import widened_nodes
+from tidl_importer.quantise.observe.headroom import with_headroom
+from tidl_importer.quantise.observe.statistics import observe
 
 
 def every_kind_of_layer(seed):
@@ -150,3 +154,18 @@ def test_a_classifier_with_no_softmax_keeps_its_classes():
     assert np.abs(values - truth).max() < 0.3
     assert len(import_model("convert.txt", {"quantTimeBudget": 0}).manifest.stages) == 1
     assert compare("convert.txt").rows  # the binaries decide the stages, whatever the config says
+
+
+def test_a_detector_with_silu_has_room_for_peaks_beyond_its_samples():
+    net = OnnxNet((3, 4, 4))
+    source = net.add("Conv", ..., net.normal(32, 3, 4, 4) * 8)
+    net.add("Mul", source, net.add("Sigmoid"))
+    net.conv(32, 8, (1, 1))
+    graph, frames = legalise(net.graph())[0], net.random.standard_t(2, (32, *net.shape))
+    seen = observe(graph, lambda some: [frames[list(some)]], 32, 32, 0, silent).everything
+    (curve,) = (node for node in seen if isinstance(node.op, ops.Curve))
+    new = curve.op.run(curve.input.op.run(net.random.standard_t(2, (256, *net.shape)).astype("f")))
+    before, after = (
+        (new[:, :, 0, 0] > own[curve].highs[0]).mean() for own in (seen, with_headroom(seen))
+    )
+    assert after < 0.6 * before

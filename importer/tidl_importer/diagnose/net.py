@@ -159,7 +159,10 @@ def diagnose_failures(verdict: Verdict) -> Iterator[Finding]:
             f"{layer.link.name} is only {layer.alone.sqnr:.1f} dB above the error that it adds"
             f" itself, with {layer.usage.saturation:.1%} of its values at the limit of its range"
         )
-        remedy = "end the net before it with outDataNamesList, and compute the rest on the host"
+        remedy = (
+            "import again with a larger quantTimeBudget, such as 100, or end the net before it with"
+            " outDataNamesList"
+        )
         yield Finding(Fault.LAYER, cause, remedy)
         return
     layers = [x for n, x in verdict.layers.items() if is_rounded(n) and x.alone.count]
@@ -168,8 +171,8 @@ def diagnose_failures(verdict: Verdict) -> Iterator[Finding]:
     yield Finding(
         Fault.BUILD_UP,
         f"no layer adds a gross error by itself; those that add most are {named}",
-        "check the mean, scale and colour order, and give 50 or more varied samples; or end the"
-        " net earlier with outDataNamesList",
+        "check the mean, scale and colour order, and give 50 or more varied samples; or raise"
+        " quantTimeBudget, or end the net earlier with outDataNamesList",
     )
 
 

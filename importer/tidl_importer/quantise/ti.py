@@ -7,14 +7,12 @@ import numpy as np
 
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
-from tidl_importer.ir.elementwise import is_product
 from tidl_importer.progress import Progress
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.fit.storing import store_weights
 from tidl_importer.quantise.observe.statistics import FrameReader
 from tidl_importer.quantise.result import Quantised
 from tidl_proto import record_parameters as rp
-from tidl_proto.errors import InputError
 from tidl_proto.net import Record
 from tidl_proto.params import RecordParams
 from tidl_proto.priors import encode_priors
@@ -29,7 +27,6 @@ _MAX_SCALE = np.float32(8388607)
 def quantise(
     lowered: Lowered, read: FrameReader, frames: int, round_add: int, bits: int, progress: Progress
 ) -> Quantised:
-    _refuse_what_needs_fitting(lowered)
     net = deepcopy(lowered.net)
     result = Quantised(net, [RecordParams() for _ in net.records])
     for node, index in lowered.index.items():
@@ -54,17 +51,6 @@ def quantise(
         size = long_batch_size(max(node.size for node in lowered.graph.nodes))
         calibrate(net, result.params, map(padded, in_batches(range(frames), size)))
     return result
-
-
-def _refuse_what_needs_fitting(lowered: Lowered) -> None:
-    for node in lowered.graph.nodes:
-        if isinstance(node.op, ops.Curve) or is_product(node.op):
-            what = node.op.name if isinstance(node.op, ops.Curve) else "a product of two tensors"
-            raise InputError(
-                node.sources[0],
-                f"is {what}, which TI's method cannot put on the device",
-                "remove quantMethod = ti, or end the net before it with outDataNamesList",
-            )
 
 
 def _store(record: Record, op: ops.Weighted, round_add: float, bits: int) -> RecordParams:

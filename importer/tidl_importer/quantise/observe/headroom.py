@@ -12,7 +12,9 @@ from tidl_runtime.arrays import floats
 # The share of a tensor's channels in which a new kind of object may stand out.
 _CHANNELS_STIRRED = 0.1
 # The best sample's lead over the next is repeated this many times, up to a limit.
-_REPEATS, _MOST_ROOM = 2, 2.5
+_REPEATS, _MOST_ROOM = 2.5, 2.5
+# Every range has room for a lead of this size anyway.
+_USUAL_LEAD = 1.15
 
 
 def with_headroom(observed: dict[Node, Observed]) -> dict[Node, Observed]:
@@ -20,7 +22,11 @@ def with_headroom(observed: dict[Node, Observed]) -> dict[Node, Observed]:
 
     How far is shown by the samples themselves: next to nothing in early layers, where every frame
     reaches much the same peaks, and most where channels stand for kinds of object.
+
+    Nets with only ReLUs are left alone: on the one that was measured, the coarser steps cost more.
     """
+    if not any(isinstance(node.op, ops.Curve) for node in observed):
+        return observed
     result: dict[Node, Observed] = {}
     for node, seen in observed.items():
         if isinstance(node.op, ops.Curve) and node.input in result:
@@ -36,4 +42,4 @@ def _room(seen: Observed) -> float:
         return 1.0  # the margin for few frames is wide enough
     first, second = np.maximum(seen.highs[:2] - seen.mean, seen.deviation + 1e-30)
     lead = np.quantile(first / second, 1 - _CHANNELS_STIRRED)
-    return float(min(lead**_REPEATS, _MOST_ROOM))
+    return float(np.clip((lead / _USUAL_LEAD) ** _REPEATS, 1, _MOST_ROOM))

@@ -123,7 +123,8 @@ class Observed:
         """The mean squared slope of the activation."""
         op = self.node.op
         if isinstance(op, ops.Affine) and op.slopes is not None:
-            return np.asarray(1 + (op.slopes**2 - 1) * (self.rows < 0).mean(axis=(0, 1)))
+            squared = 1 + (op.slopes**2 - 1) * (self.rows < 0).mean(axis=(0, 1))
+            return np.asarray(np.maximum(squared, 1 / (1 + self.row_count)))
         if self.activation is ops.Activation.NONE:
             return np.ones(self.node.channels)
         floor = 0.02 + 1 / (1 + self.row_count)  # a channel not seen to fire still may
