@@ -73,7 +73,9 @@ def flown(monkeypatch, lane_seconds, host_seconds, limit):
         }
         for n in range(len(lane_seconds))
     ]
-    program = Program({"stages": stages, "outputs": [{"name": "y", "tensor": len(stages)}]}, {})
+    program = Program(
+        {"stages": stages, "outputs": [{"name": "y", "tensor": len(stages), "shape": [1]}]}, {}
+    )
     lanes = [[TimedLane(clock, seconds) for seconds in net] for net in lane_seconds]
 
     def frames():
