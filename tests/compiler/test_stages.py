@@ -167,9 +167,10 @@ def test_a_resize_that_the_device_would_spoil_goes_to_the_host():
     assert (places(result), result.inexact) == (["device", "host"], {})
 
 
-def test_an_earlier_json_runs_in_the_model_s_layout():
-    net = OnnxNet()
-    net.conv(3, 6)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_earlier_json_runs_in_the_model_s_layout(channels):
+    net = OnnxNet((channels, 8, 8))
+    net.conv(channels, 6)
     net.add("Transpose", perm=[0, 2, 3, 1])
     import_model(net.config())
     before = run_model("net.tidl.json", "samples.y").outputs[net.top]

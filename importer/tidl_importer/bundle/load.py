@@ -49,6 +49,7 @@ def load_bundle(net: Path, params: Path | None = None, notes: list[str] | None =
             raise InputError(pair[0], f"is not from the same import as {path}", _COPY_AGAIN)
         machines.append(machine)
         manifests.append(own)
+    info = manifests[0].program
     stored = read_bytes(folder / info.arrays_file) if info.arrays_file else b""
     if stored and digest(stored) != info.arrays_sha256:
         raise InputError(
@@ -89,6 +90,10 @@ def load_binaries(
         return machine, None
     if len(manifest.inputs) != len(machine.inputs):
         raise damaged_manifest(beside(net), "it does not list the net's inputs")
+    # Versions 1 and 2 did not record the second plane that a grey input has on the device.
+    for stage in manifest.program.nets[:1]:
+        for port, tensor in zip(stage.inputs, machine.inputs, strict=False):
+            port.stored_shape = list(tensor.shape)
     return machine, manifest
 
 
