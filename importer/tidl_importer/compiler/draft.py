@@ -21,7 +21,7 @@ from tidl_importer.device.limits import (
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.frames import Frames
-from tidl_importer.ir.graph import Graph, Node, Output, Source, ancestors
+from tidl_importer.ir.graph import Graph, Node, Output, Source, ancestors, is_head, viewed
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.passes.schedule import APPROXIMATIONS, canonicalise, legalise
 from tidl_importer.samples.store import FrameStore
@@ -112,13 +112,6 @@ class Draft:
             values[index] if index in values else viewed(output, values[output.node])
             for index, output in enumerate(self.whole.outputs)
         ]
-
-
-def viewed(output: Output, values: Array) -> Array:
-    """Its node's values in the model's own layout."""
-    for op in output.view:
-        values = op.run(values)
-    return values
 
 
 def make_draft(job: Job, samples: FrameStore | None) -> Draft:
@@ -221,7 +214,7 @@ def _trial(job: Job, whole: Graph) -> tuple[set[Node], dict[Node, int]]:
     label_of = {node: label for label, node in labels.items()}
 
     def label(old: Node, node: Node) -> Node:
-        if isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection) and whole.users[old]:
+        if is_head(node) and whole.users[old]:
             # These can only end a net, so the host takes them and their readers may start the next.
             node = replace(node, op=ops.HostOnly(node.op.on_host().kind, dims=node.shape))
         return replace(node, sources=(label_of[old],))

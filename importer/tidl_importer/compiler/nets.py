@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.placement import Part
 from tidl_importer.compiler.readers import (
-    NO_LIMITS,
     has_weights_after,
     is_cheap_to_average,
     limits_read,
@@ -15,7 +14,7 @@ from tidl_importer.device.cores import assign_cores
 from tidl_importer.device.limits import Violation, violations
 from tidl_importer.device.lowering import Lowered, lower
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node, Output
+from tidl_importer.ir.graph import NO_LIMITS, Graph, Node, Output
 from tidl_importer.ir.rewrite import Rewrite
 from tidl_importer.passes.schedule import legalise
 

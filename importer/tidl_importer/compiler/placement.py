@@ -87,7 +87,7 @@ def ends_in_a_curve(graph: Graph) -> bool:
     return any(isinstance(node.op, ops.Curve) for node in _tails(graph, turns))
 
 
-def _is_heavy(node: Node) -> bool:
+def is_heavy(node: Node) -> bool:
     return isinstance(node.op, ops.Conv | ops.Deconv | ops.Dense)
 
 
@@ -98,7 +98,7 @@ def _earliest(graph: Graph, on_host: set[Node]) -> dict[Node, int]:
         turn = max((turns[source] for source in node.inputs), default=0)
         if node in on_host:
             turn += turn % 2
-        elif _is_heavy(node):
+        elif is_heavy(node):
             turn += 1 - turn % 2
         turns[node] = turn
     return turns
@@ -108,7 +108,7 @@ def _tails(graph: Graph, turns: dict[Node, int]) -> list[Node]:
     """The device's light layers that no heavy layer of the same turn waits for."""
     needed: set[Node] = set()
     for node in reversed(graph.nodes):
-        if _is_heavy(node) or any(
+        if is_heavy(node) or any(
             u in needed and turns[u] == turns[node] for u in graph.users[node]
         ):
             needed.add(node)

@@ -1,14 +1,11 @@
 """What the stages after a net allow its outputs to be."""
 
-import math
-
 import numpy as np
 
-from tidl_importer.compiler.placement import HOST_NS_PER_MAC
+from tidl_importer.compiler.placement import HOST_NS_PER_MAC, is_heavy
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import NO_LIMITS, Graph, Node
 
-NO_LIMITS = (-math.inf, math.inf)
 # A function counts as flat within this share of its rise, which for a sigmoid is beyond 9.2.
 _FLAT = 1e-4
 # Averaging an output's copies may take the host about this long, which no estimate notices.
@@ -40,7 +37,7 @@ def has_weights_after(node: Node, whole: Graph) -> bool:
     for user in whole.nodes:
         if not after.isdisjoint(user.inputs):
             after.add(user)
-    return any(isinstance(x.op, ops.Conv | ops.Deconv | ops.Dense) for x in after - {node})
+    return any(map(is_heavy, after - {node}))
 
 
 def is_cheap_to_average(node: Node) -> bool:

@@ -10,7 +10,7 @@ from tidl_importer.device.records import RECORDS
 from tidl_importer.ir import ops
 from tidl_importer.ir.base import describe
 from tidl_importer.ir.elementwise import is_product
-from tidl_importer.ir.graph import Graph, Node, Source
+from tidl_importer.ir.graph import Graph, Node, Source, is_head
 from tidl_proto.net import MAX_BUFFERS, MAX_LAYER_INPUTS, MAX_RECORDS
 
 MANUAL = "TI's SDK 6.3 manual"
@@ -97,7 +97,7 @@ def _argmax_fits(node: Node, op: ops.ArgMax) -> bool:
 def _follows_no_head(node: Node, op: ops.Op) -> bool:
     if isinstance(op, ops.HostOnly):
         return True
-    return not any(isinstance(x.op, ops.Softmax | ops.ArgMax | ops.Detection) for x in node.inputs)
+    return not any(map(is_head, node.inputs))
 
 
 def _has_record(_: Node, op: ops.Op) -> bool:

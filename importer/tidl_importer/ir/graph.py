@@ -14,6 +14,8 @@ from tidl_importer.ir.base import Op, Shape
 from tidl_proto.errors import InputError, Place
 from tidl_sim.fixed import Array
 
+NO_LIMITS = (-math.inf, math.inf)
+
 
 class Source(NamedTuple):
     """A layer of the user's model."""
@@ -89,13 +91,18 @@ class Node:
         return Node(producer.name, op, producer.inputs, sources, self.equals)
 
 
+def is_head(node: Node) -> bool:
+    """Whether it makes something else of a net's last real values."""
+    return isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection)
+
+
 class Output(NamedTuple):
     name: str
     node: Node
     # Reshapes and transposes that take the node's values to the model's own layout.
     view: tuple[Op, ...] = ()
     # For a net's output: whatever reads it cannot tell apart the values beyond these.
-    limits: tuple[float, float] = (-math.inf, math.inf)
+    limits: tuple[float, float] = NO_LIMITS
     # Whether the host can take several copies of a channel, and average them.
     may_have_copies: bool = False
 
@@ -177,12 +184,14 @@ class Graph:
     def run(self, *inputs: Array) -> list[Array]:
         """The outputs, in the model's own layout."""
         values = {node: x for node, x in self.walk(inputs) if node in self.output_nodes}
-        results = []
-        for output in self.outputs:
-            results.append(values[output.node])
-            for op in output.view:
-                results[-1] = op.run(results[-1])
-        return results
+        return [viewed(output, values[output.node]) for output in self.outputs]
+
+
+def viewed(output: Output, values: Array) -> Array:
+    """Its node's values in the model's own layout."""
+    for op in output.view:
+        values = op.run(values)
+    return values
 
 
 def ancestors(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -1,11 +1,6 @@
 """Where a net's real values end: at an output, or at a head that makes something else of them."""
 
-from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
-
-
-def is_head(node: Node) -> bool:
-    return isinstance(node.op, ops.Softmax | ops.ArgMax | ops.Detection)
+from tidl_importer.ir.graph import Graph, Node, is_head
 
 
 def real_ends(graph: Graph) -> list[Node]:

@@ -1,6 +1,6 @@
 """What an import should tell the user even when it passes."""
 
-from tidl_importer.quantise.ends import is_head
+from tidl_importer.ir.graph import is_head
 from tidl_importer.verify.answers import AnswerScore, Detections
 from tidl_importer.verify.scores import DOUBTFUL_DB, Values
 from tidl_importer.verify.verdict import Verdict

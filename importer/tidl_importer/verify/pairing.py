@@ -6,10 +6,10 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from tidl_importer.compiler.draft import Draft, viewed
+from tidl_importer.compiler.draft import Draft
 from tidl_importer.compiler.nets import NetDraft
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node
+from tidl_importer.ir.graph import Node, viewed
 from tidl_importer.quantise.encoding import Encoding
 from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.observe.statistics import values_read

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Node, Output
+from tidl_importer.ir.graph import Node, Output, is_head
 from tidl_importer.progress import Progress
-from tidl_importer.quantise.ends import is_head, real_ends
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.observe.statistics import is_rounded
 from tidl_importer.samples.reading import Batch
 from tidl_importer.samples.store import FrameStore

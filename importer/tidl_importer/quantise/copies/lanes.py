@@ -8,9 +8,8 @@ its copies at no cost in records.
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.sets import DisjointSets
 from tidl_sim.fixed import Array
 

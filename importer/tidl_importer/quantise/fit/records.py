@@ -12,11 +12,10 @@ from tidl_importer.config.steps import Steps
 from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.elementwise import is_product
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_importer.ir.routing import routed_from
 from tidl_importer.passes.legalise.scales import average_shortfall
 from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.ends import is_head
 from tidl_importer.quantise.fit import storing
 from tidl_importer.quantise.fit.curves import (
     CurveFit,

@@ -3,8 +3,7 @@
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
-from tidl_importer.quantise.ends import is_head
+from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_sim.fixed import Array
 
 # Rounding seldom lifts a class from below third place to the top.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.ends import is_head, real_ends
+from tidl_importer.quantise.ends import real_ends
 from tidl_importer.quantise.observe.gradients import squared_gradients
 from tidl_importer.quantise.observe.statistics import FrameReader, Statistics
 from tidl_sim import parallel
