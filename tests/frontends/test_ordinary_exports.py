@@ -31,7 +31,10 @@ def assert_close(ours, theirs, tolerance=1e-4):
 
 def by_runtime(path, x):
     if path.suffix == ".onnx":
-        session = onnxruntime.InferenceSession(str(path))
+        options = onnxruntime.SessionOptions()
+        # Its integer kernels otherwise saturate on processors without VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        session = onnxruntime.InferenceSession(str(path), options)
         return session.run(None, {session.get_inputs()[0].name: x})[0]
     lite = Interpreter(str(path))
     lite.allocate_tensors()
