@@ -14,7 +14,7 @@ from tidl_proto.errors import InputError, Place
 from tidl_proto.files import MAX_LIST_BYTES, read_bytes, read_text
 
 FORMAT = "tidl-import"
-VERSION = 3
+VERSION = 4
 
 
 @dataclass
@@ -181,10 +181,17 @@ class StageSummary:
 
 @dataclass
 class PurchaseInfo:
-    """Estimates for a net with copies of channels: its time without them, and what they bring."""
+    """What was spent on accuracy, besides the tensors' copies. The figures are estimates."""
 
+    # The net's time with nothing bought, and what all that was bought brings.
     plain_milliseconds: float = 0.0
     noise_removed_db: float = 0.0
+    # The activations that got more ramps, and how many they have.
+    ramps: dict[str, int] = field(default_factory=dict)
+    # The time of the last layers that were moved from this net to the host.
+    host_milliseconds: float = 0.0
+    # The bits in a weight, if the import chose more than it was asked for.
+    weight_bits: int = 0
 
 
 @dataclass
@@ -209,8 +216,8 @@ class Manifest:
     stages: list[StageSummary] = field(default_factory=list)
     program: ProgramInfo = field(default_factory=ProgramInfo)
     purchase: PurchaseInfo = field(default_factory=PurchaseInfo)
-    # Whether a classifier's last layer was left to the host, for its accuracy.
-    scores_on_host: bool = False
+    # The model's last layers that were left to the host, for their accuracy.
+    host_tail: list[str] = field(default_factory=list)
     # Whether the import failed its check against the float model.
     rejected: bool = False
 
@@ -266,6 +273,10 @@ def read_manifest(net: Path) -> Manifest | None:
         lines = _checked(list[str], content.get("settings"), '"settings"', path)
         settings = {key: value for key, _, value in (line.partition(" = ") for line in lines)}
         content |= {"version": 3, "settings": settings, "samples_sha256": ""}
+    if content.get("version") == 3:
+        stages = _checked(list[StageSummary], content.get("stages", []), '"stages"', path)
+        moved = stages[-1].model_layers if stages and content.get("scores_on_host") else []
+        content |= {"version": 4, "host_tail": moved}
     if content.get("version") != VERSION:
         cause = f"is not of a format version that this release reads (1 to {VERSION})"
         raise InputError(path, cause, "upgrade this tool, or import the model again")

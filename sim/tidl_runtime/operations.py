@@ -51,6 +51,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "max unpooling": pooling.unpool,
     "scatter": pooling.scatter,
     "reduce": reductions.reduce,
+    "mean of copies": reductions.mean_of_copies,
     "argmax": reductions.argmax,
     "softmax": reductions.softmax,
     "log-softmax": reductions.log_softmax,

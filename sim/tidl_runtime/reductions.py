@@ -6,8 +6,8 @@ from typing import Callable
 
 import numpy as np
 
-from tidl_runtime.arrays import Array
-from tidl_runtime.windows import Window, sum_pool
+from tidl_runtime.arrays import Array, floats
+from tidl_runtime.windows import Window, per_channel, sum_pool
 
 REDUCTIONS: dict[str, Callable[..., Array]] = {
     "mean": np.mean,
@@ -22,6 +22,14 @@ ReductionName = str
 
 def reduce(x: Array, *, function: ReductionName, axes: list[int]) -> Array:
     return REDUCTIONS[function](x, axis=tuple(axis + 1 for axis in axes), keepdims=True)
+
+
+def mean_of_copies(x: Array, *, counts: list[int]) -> Array:
+    """Channel i of the result is the mean of the next counts[i] channels."""
+    if sum(counts) != x.shape[1] or min(counts) < 1:
+        raise ValueError(f"it has {x.shape[1]} channels")
+    sums = np.add.reduceat(x, np.cumsum(counts) - counts, axis=1)
+    return np.asarray(sums / per_channel(floats(counts), sums))
 
 
 def argmax(x: Array, *, axis: int) -> Array:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Room for float32's rounding, and no more: in pixels, as a share of a place, and of a probability.
 _PIXELS, _SHARE, _PROBABILITY = 1e-2, 1e-5, 1e-6
+# Programs of format version 3 average with a convolution.
+_AVERAGING = ("mean of copies", "convolution")
 
 
 class _Map(NamedTuple):
@@ -94,8 +96,8 @@ def find_shortcut(program: Program, task: Task, size: tuple[int, int]) -> Shortc
 
     tensors: dict[int, Array] = {}
     _, blank = tried(np.zeros)
-    # The host first averages the copies of a small output's channels, with a convolution.
-    first = [s for s in host.steps if s.kind == "convolution" and s.inputs[0] in ports]
+    # The host first averages the copies of a small output's channels.
+    first = [s for s in host.steps if s.kind in _AVERAGING and s.inputs[0] in ports]
     as_bytes = read.intersection(ports).difference(step.inputs[0] for step in first)
     maps = [_Map(x, tuple(ports[x].shape), ports[x].step) for x in sorted(as_bytes)]
     maps += [_Map(step.output, tensors[step.output].shape[1:], 1.0) for step in first]

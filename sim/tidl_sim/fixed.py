@@ -75,8 +75,10 @@ def rescale(
     """saturate(shr(accumulator * K, shift)), overwriting `accumulator`.
 
     The accumulator holds whole numbers as floats. A result that does not saturate has 8 whole
-    and 16 fractional bits, so float32 computes it exactly; longer shifts come with float64.
+    and 16 fractional bits, so float32 computes it exactly. More of those take float64.
     """
+    if shift > SHIFT and (k % (1 << (shift - SHIFT))).any():
+        accumulator = accumulator.astype(np.float64, copy=False)
     dtype, zero = accumulator.dtype, 128 if signed else 0
     highest = dtype.type(255)
     if ceiling is not None:

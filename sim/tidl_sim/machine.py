@@ -156,7 +156,8 @@ class Machine:
 
     def expect(self, frames: int) -> bool:
         """Start ONNX Runtime, if so many frames at the stored ranges repay it. True if it runs."""
-        if not self._tried_session and frames >= _FRAMES_TO_START:
+        has_byte_weights = self.net.weight_bytes == 1  # for wider ones, numpy is the quicker
+        if has_byte_weights and not self._tried_session and frames >= _FRAMES_TO_START:
             values = sum(kernel.output.size for kernel in self.kernels.values())
             if frames * values >= _VALUES_TO_START:
                 self._tried_session = True

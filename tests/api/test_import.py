@@ -394,7 +394,7 @@ def test_the_inference_config_keeps_to_tidl_api_s_strict_syntax():
     lines = [line for line in Path("net.infer.txt").read_text().splitlines() if line[0] != "#"]
     assert [line.split(" = ")[0] for line in lines] == known.split()
     assert not any("#" in line for line in lines)
-    assert json.loads(Path("net.tidl.json").read_text())["version"] == 3
+    assert json.loads(Path("net.tidl.json").read_text())["version"] == 4
 
 
 def test_garbage_exits_1_names_the_layer_and_leaves_earlier_files(tidl, monkeypatch):

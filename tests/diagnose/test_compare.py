@@ -77,7 +77,7 @@ def test_earlier_versions_of_the_json_still_open(config, version):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 4}, "upgrade this tool"),
+        ({"version": 5}, "upgrade this tool"),
         ({"mixings": [{"data_ids": [1], "matrix": [[1.0]]}]}, "matrix of the wrong size"),
     ],
 )

@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.common import assert_close, pictures, sqnr
+from support.common import assert_close, sqnr
 from support.onnx_net import OnnxNet
+from support.purchases import eve_ms, imported
 from tidl_importer import InputError, compare, import_model, run_model, view_net
 from tidl_importer.device.limits import violations
+from tidl_importer.device.lowering import lower
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph
 from tidl_importer.passes.schedule import legalise
 from tidl_importer.progress import silent
-from tidl_importer.quantise.copies.lanes import FIXED, lanes_of
-from tidl_importer.quantise.copies.widen import widened_nodes
+from tidl_importer.quantise.buy.lanes import FIXED, lanes_of
+from tidl_importer.quantise.buy.widen import Extras, widened
 from tidl_importer.quantise.observe.headroom import with_headroom
 from tidl_importer.quantise.observe.statistics import observe
 
@@ -51,10 +52,10 @@ def test_copies_of_any_lanes_keep_the_function(seed):
     lanes = lanes_of(graph)
     counts = net.random.integers(1, 4, max(own.max() for own in lanes.values()) + 1)
     counts[FIXED] = 1
-    twins = widened_nodes(graph, {node: counts[own] for node, own in lanes.items()})
+    copies = {node: counts[own] for node, own in lanes.items()}
+    wide, twins = widened(lower(graph), Extras(copies, {}))
     assert sum(twin.size > node.size for node, twin in twins.items()) > len(twins) / 2
-    wide = Graph.of(out._replace(node=twins[out.node]) for out in graph.outputs)
-    assert_close(wide.run(frames)[0], net.runtime(frames.astype(np.float32)))
+    assert_close(wide.graph.run(frames)[0], net.runtime(frames.astype(np.float32)))
 
 
 def noisy_bottleneck():
@@ -69,18 +70,6 @@ def noisy_bottleneck():
     net.add("Clip", ..., 0.0, 6.0)
     net.conv(8, 4, (1, 1))
     return net
-
-
-def imported(net, **keys):
-    """The import, and the SQNR of `run` on new frames against ONNX Runtime."""
-    result, frames = import_model(net.config(32, **keys)), pictures(16, net.shape, seed=5)
-    frames.tofile("new.y")
-    (values,) = run_model("convert.txt", "new.y").outputs.values()
-    return result, values, net.runtime(frames / np.float32(255))
-
-
-def eve_ms():
-    return view_net("net.bin").to_json()["estimate"]["eve_ms"]
 
 
 def test_time_buys_accuracy_within_its_budget():

@@ -81,8 +81,13 @@ def import_published(testdata, name, **keys):
     "name", ["caffe/lenet_arm", "caffe/mtcnn_det1", "caffe/mtcnn_det3", "other/tf_mnet_arm"]
 )
 def test_published_models_stay_within_the_magnitudes_of_ti_s_nets(testdata, name):
-    import_published(testdata, name)
+    import_published(testdata, name, numParamBits=8)
     assert (largest_magnitudes() <= [27_000_000, 64_584, 445_162, 1000]).all()
+
+
+def test_wide_weights_stay_within_the_magnitudes_of_ti_s_mobilenets(testdata):
+    import_published(testdata, "other/tf_mnet_arm", numParamBits=12)
+    assert (largest_magnitudes() <= [154_000_000, 64_584, 6_837_059, 12_616]).all()
 
 
 def test_a_tiny_output_keeps_its_accumulator_s_q_within_ti_s_largest(testdata):

@@ -316,5 +316,5 @@ def test_gradients_agree_with_finite_differences():
         moved = values.copy()
         moved[0, 0, *place] += 1e-3
         slopes.append((output(moved) - output(values)) / 1e-3 * (values[0, 0, *place] > 0))
-    found = squared_gradients(legal, frames, {legal.nodes[-1]: 1.0}, seed=0)
+    found = squared_gradients(dict(legal.walk(frames)), {legal.nodes[-1]: signs.astype(np.float32)})
     assert found[first][0] == pytest.approx(np.square(slopes).sum(), rel=0.1)

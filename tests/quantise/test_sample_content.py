@@ -19,6 +19,7 @@ from tidl_importer.quantise.method import Method
 from tidl_importer.quantise.observe.scenes import distinct_content
 from tidl_importer.quantise.observe.widening import Widening
 from tidl_importer.quantise.plan.logits import best_window
+from tidl_importer.quantise.survey import survey
 from tidl_proto.net import encode_net
 from tidl_proto.params import encode_params
 from tidl_runtime.reductions import softmax_along
@@ -36,7 +37,7 @@ def reader(frames):
 
 def write_quantised(lowered, frames):
     content = distinct_content(lowered.graph, reader(frames), len(frames), silent)
-    result = accurate.quantise(lowered, content, Method(), silent)
+    result = accurate.quantise(survey(lowered, content, Method(), silent), silent)
     with open("net.bin", "wb") as net, open("params.bin", "wb") as params:
         net.write(encode_net(result.net))
         params.write(encode_params(result.params, result.net))

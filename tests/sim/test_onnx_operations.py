@@ -70,6 +70,7 @@ CASES = [
     case("scatter", MAP, "distinct", size=(9, 7)),
     *(case("reduce", function=name, axes=[0, 2]) for name in ("mean", "sum", "max", "min", "prod")),
     case("log-softmax", axis=2),
+    case("mean of copies", counts=[1, 3]),
     case("L2 normalisation", axes=[0], epsilon=1e-6, least=4.0),
     case("local response normalisation", size=4, alpha=1, beta=0.75, k=1, across_channels=False),
     case("gather", indices=np.array([[3, 0], [-1, 1]]), axis=1),

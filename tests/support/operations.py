@@ -47,6 +47,7 @@ def operation_cases():
         "window argmax": {"window": halves},
         "map argmax": {"window": halves},
         "argmax": {"axis": 0},
+        "mean of copies": {"counts": [1, 3]},
         "softmax": {"axis": 1},
         "log-softmax": {"axis": 0},
         "standardise": {"axes": [1, 2], "epsilon": 1e-5},

@@ -121,16 +121,9 @@ def _manifest(
         rewrites=summarised(draft.rewrites),
         left_for_host=[f"{source.layer} ({source.kind})" for source in draft.job.left_for_host],
         assumptions=described_assumptions(machine.net, net.lowered.names),
-        scores_on_host=bool(draft.job.scores_on_host),
-        purchase=_purchase(net.lowered, made.quantised),
+        host_tail=sorted(draft.job.tail or ()),
+        purchase=made.purchase,
     )
-
-
-def _purchase(lowered: Lowered, quantised: Quantised) -> m.PurchaseInfo:
-    if all(encoding.copies is None for encoding in quantised.encodings.values()):
-        return m.PurchaseInfo()
-    plain = sum(estimate(lowered.net, lowered.densities()).eve)
-    return m.PurchaseInfo(round(plain, 6), round(quantised.bought_db, 2))
 
 
 def _delivered_info(name: str, tensor: Descriptor, step: float) -> m.InputInfo:
@@ -224,6 +217,8 @@ def _output_info(output: Output, tensor: Descriptor, start: int, q: int) -> m.Ou
         elif [n for n in before if n > 1] != [n for n in shape if n > 1] or len(output.view) > 1:
             steps.append(f"reshape to {describe(shape)}")
     text = f"{layout}; {meaning}"
+    if output.may_have_gains:
+        text += "; the host then applies each channel's gain and offset"
     if has_copies:
         text += f"; the host averages copies of its {node.channels:,} channel(s)"
     if steps:

@@ -61,7 +61,7 @@ def open_subject(
                 since = f"was imported before {', '.join(changed)} changed"
                 notes.append(f"{to.net} {since}; import again to bring it up to date")
             same = manifest is not None and manifest.samples_sha256 == frames
-            as_written = replace(job, scores_on_host=bool(manifest and manifest.scores_on_host))
+            as_written = replace(job, tail=frozenset(manifest.host_tail if manifest else ()))
             draft = make_draft(as_written, samples)
             bundle = load_bundle(*to.binaries, notes) if manifest else _bare(draft, machine)
             pairing = Pairing(draft, *bundle)

@@ -9,7 +9,14 @@ import numpy as np
 from tidl_importer.compiler.cutting import advise_cut
 from tidl_importer.compiler.job import Job
 from tidl_importer.compiler.nets import NetDraft, NetGraph, draft_net, net_graph
-from tidl_importer.compiler.placement import MAX_NETS, Part, ends_in_a_curve, macs, place
+from tidl_importer.compiler.placement import (
+    MAX_NETS,
+    Part,
+    ends_in_a_curve,
+    layers_and_later,
+    macs,
+    place,
+)
 from tidl_importer.compiler.refusal import UnsupportedModelError
 from tidl_importer.compiler.scores import score_layers, scores_outgrow_a_byte
 from tidl_importer.device.limits import (
@@ -35,10 +42,6 @@ _LEAST_SHARE = 0.5
 # does that layer. Above the second, only float32's own rounding is left.
 _HARMLESS_DB, _UNCHANGED_DB = 30, 80
 _INEXACT_FRAMES = 4
-_SCORES_ON_HOST = (
-    "last layer left to the host, since a byte would tie its best scores; quantTimeBudget = 0, or"
-    " a softmax after it, keeps it on the device"
-)
 # A net may need a few more records alone than it did inside the whole model.
 _CAPACITIES = (MAX_RECORDS, MAX_RECORDS - 8, MAX_RECORDS - 32)
 _NO_HOST = "does not fit the device as one net, which hostLayers = none asks for"
@@ -116,12 +119,10 @@ class Draft:
 
 def make_draft(job: Job, samples: FrameStore | None) -> Draft:
     """Raises UnsupportedModelError, with every cause, if the model cannot run."""
-    if samples and job.scores_on_host is None:
-        job = replace(job, scores_on_host=scores_outgrow_a_byte(job, samples))
     draft = _draft(job, samples)
     if samples and min(inexact_changes(draft, samples).values(), default=math.inf) < _HARMLESS_DB:
         with suppress(UnsupportedModelError):  # the verdict then judges the approximation
-            return _draft(replace(job, exact_only=True), samples)
+            return _draft(replace(draft.job, exact_only=True), samples)
     return draft
 
 
@@ -145,10 +146,11 @@ def _draft(job: Job, samples: FrameStore | None) -> Draft:
     fed, rewrites = _fed_with_bytes(job)
     frames = _frames(job, samples) if samples else None
     whole, log = canonicalise(fed, job.options, frames)
-    for_host = score_layers(whole) if job.scores_on_host else set()
-    parts, graphs = _stages(job, whole, for_host)
-    moved = [x for part in parts if not part.on_device for x in part.nodes if x in for_host]
-    rewrites += [Rewrite(_SCORES_ON_HOST, node.sources[0]) for node in moved]
+    if job.tail is None and samples and scores_outgrow_a_byte(job, samples):
+        job = replace(job, tail=score_layers(whole))
+    parts, graphs = _stages(job, whole, layers_and_later(whole, job.tail or ()))
+    if job.tail and parts[-1].on_device:
+        job = replace(job, tail=frozenset())
     cores = job.settings.cores
     if graphs[1:] and (cores.kernels or cores.groups):
         key = "conv2dKernelType" if cores.kernels else "layersGroupId"

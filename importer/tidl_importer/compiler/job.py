@@ -35,12 +35,17 @@ class Job:
     task: ChosenTask
     # Whether layers that the device can only approximate go to the host.
     exact_only: bool = False
-    # Whether a classifier's last layer goes to the host. With None, the samples decide.
-    scores_on_host: bool | None = None
+    # The last layers that go to the host, for their accuracy. With None, the samples decide.
+    tail: frozenset[str] | None = None
 
     @property
     def options(self) -> Options:
         return replace(rewrite_options(self.settings), exact_only=self.exact_only)
+
+    @property
+    def may_buy_a_tail(self) -> bool:
+        config = self.settings.config
+        return bool(config.host_layers and config.time_budget and not self.settings.ti_method)
 
     def open_samples(self, progress: Progress) -> FrameStore:
         return open_samples(self.settings, self.model, self.entries, self.contracts, progress)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tidl_importer.compiler.job import Job
-from tidl_importer.compiler.placement import Part
+from tidl_importer.compiler.placement import Part, layers_and_later
 from tidl_importer.compiler.readers import (
-    has_weights_after,
     is_cheap_to_average,
     limits_read,
+    weights_after,
 )
 from tidl_importer.device.cores import assign_cores
 from tidl_importer.device.limits import Violation, violations
@@ -67,8 +67,9 @@ def net_graph(job: Job, whole: Graph, part: Part, steps: Mapping[Node, float]) -
         if not own.issuperset(whole.users[node]):
             outputs[node] = Output(node.name, twins[node])
     graph, rewrites = legalise(Graph.of(outputs.values(), twins.values()), job.options)
+    moved = layers_and_later(whole, job.tail or ())
     ends = (
-        _as_read(output, result, whole, may_average=not is_whole)
+        _as_read(output, result, whole, moved, may_average=not is_whole)
         for result, output in zip(outputs, graph.outputs, strict=True)
     )
     graph = Graph(graph.nodes, tuple(ends))
@@ -77,10 +78,12 @@ def net_graph(job: Job, whole: Graph, part: Part, steps: Mapping[Node, float]) -
     return NetGraph(part, [x for x, _ in fed], [s for _, s in fed], list(outputs), graph, rewrites)
 
 
-def _as_read(output: Output, result: Node | int, whole: Graph, may_average: bool) -> Output:
+def _as_read(
+    output: Output, result: Node | int, whole: Graph, moved: set[Node], may_average: bool
+) -> Output:
     limits = NO_LIMITS if isinstance(result, int) else limits_read(result, whole)
     # A later net would round the mean to one byte again.
-    is_last = isinstance(result, int) or not has_weights_after(result, whole)
+    is_last = isinstance(result, int) or weights_after(result, whole) <= moved
     copied = may_average and is_last and is_cheap_to_average(output.node)
     return output._replace(limits=limits, may_have_copies=copied)
 

@@ -18,7 +18,7 @@ from tidl_proto.net import MAX_LAYER_INPUTS
 # A core holds one net, and a BeagleBone AI has four EVEs and two DSPs.
 MAX_NETS = 6
 # Guesses for numpy on the board's Cortex-A15, for which TI gives no figure.
-HOST_NS_PER_MAC, _HOST_NS_PER_VALUE = 2.0, 10.0
+_HOST_NS_PER_MAC, _HOST_NS_PER_VALUE = 2.0, 10.0
 # Stages that are quicker on the host go there, up to this share of the arithmetic.
 _SMALL_SHARE = 0.02
 # Room for the records that an input or an output of a net can need: itself, and a rescaling.
@@ -51,9 +51,20 @@ def macs(nodes: Iterable[Node]) -> int:
     return total
 
 
-def host_milliseconds(nodes: Collection[Node]) -> float:
+def host_milliseconds(nodes: Collection[Node], fetched: Collection[Node] = ()) -> float:
+    """`fetched` are tensors that the host must first turn from bytes into floats."""
     values = sum(node.size for node in nodes if not isinstance(node.op, ops.Reshape))
-    return (macs(nodes) * HOST_NS_PER_MAC + values * _HOST_NS_PER_VALUE) / 1e6
+    values += sum(node.size for node in fetched)
+    return float(macs(nodes) * _HOST_NS_PER_MAC + values * _HOST_NS_PER_VALUE) / 1e6
+
+
+def layers_and_later(graph: Graph, layers: Collection[str]) -> set[Node]:
+    """The nodes that these of the model's layers became, and all that depend on them."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.inputs and (node.sources[0].layer in layers or not found.isdisjoint(node.inputs)):
+            found.add(node)
+    return found
 
 
 def place(

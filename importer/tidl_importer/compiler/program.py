@@ -13,7 +13,6 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node, Output
 from tidl_importer.quantise.encoding import Encoding
 from tidl_proto.manifest import PortInfo, ProgramInfo, ResultInfo, StageInfo, StepInfo
-from tidl_runtime.arrays import floats
 from tidl_runtime.program import Program
 from tidl_sim.fixed import Array
 from tidl_sim.machine import Machine
@@ -57,10 +56,16 @@ class ProgramWriter:
             ports[node] = PortInfo(next(self._numbers), *shapes, kind, 255 / int(made.q[0]))
         stage.outputs = list(ports.values())
         self.info.stages.append(stage)
+        scaled = {output.node for output in net.graph.outputs if output.may_have_gains}
         given = {node: port.tensor for node, port in ports.items()}
         for node in nodes:
+            if node in scaled:
+                own = encodings[node]
+                undo = ops.Affine.of(len(own.gain), own.gain, own.offset)
+                given[node] = self._step(node.name, undo, [given[node]])
             if node in copies:
-                given[node] = self._step(node.name, _mean_of(copies[node], node), [given[node]])
+                mean = ops.HostOnly("mean of copies", {"counts": copies[node].tolist()}, node.shape)
+                given[node] = self._step(node.name, mean, [given[node]])
         for result, output in zip(net.results, net.graph.outputs, strict=True):
             self.tensors[result] = self._viewed(output, given[output.node])
 
@@ -91,9 +96,3 @@ class ProgramWriter:
                 step.attributes[key] = value
         self.info.stages[-1].steps.append(step)
         return step.output
-
-
-def _mean_of(copies: Array, node: Node) -> ops.Op:
-    """The layer that averages each channel's copies."""
-    weights = floats(np.repeat(np.diag(1 / copies), copies, axis=1))[:, :, None, None]
-    return ops.Conv(weights) if len(node.shape) == 3 else ops.Dense(weights)

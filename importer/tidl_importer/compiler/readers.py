@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tidl_importer.compiler.placement import HOST_NS_PER_MAC, is_heavy
+from tidl_importer.compiler.placement import host_milliseconds, is_heavy
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import NO_LIMITS, Graph, Node
 
@@ -32,13 +32,14 @@ def limits_read(node: Node, whole: Graph) -> tuple[float, float]:
     return min(low for low, _ in spans), max(high for _, high in spans)
 
 
-def has_weights_after(node: Node, whole: Graph) -> bool:
+def weights_after(node: Node, whole: Graph) -> set[Node]:
+    """The layers with weights that depend on it."""
     after = {node}
     for user in whole.nodes:
         if not after.isdisjoint(user.inputs):
             after.add(user)
-    return any(map(is_heavy, after - {node}))
+    return set(filter(is_heavy, after - {node}))
 
 
 def is_cheap_to_average(node: Node) -> bool:
-    return node.channels * node.size * HOST_NS_PER_MAC / 1e6 <= _MOST_AVERAGING_MS
+    return host_milliseconds((), [node]) <= _MOST_AVERAGING_MS

@@ -4,7 +4,7 @@ import numpy as np
 
 from tidl_importer.compiler.job import Job
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph
 from tidl_importer.samples.store import FrameStore
 
 # A step of this changes a probability by a third. Finer logits lose little to their byte.
@@ -15,13 +15,13 @@ _LEAST_LEAD = 4
 _FRAMES = (2, 32)
 
 
-def score_layers(graph: Graph) -> set[Node]:
-    """The outputs that are a vector of scores from a layer with weights."""
-    return {
-        node
+def score_layers(graph: Graph) -> frozenset[str]:
+    """The layers with weights whose output is a vector of scores."""
+    return frozenset(
+        node.sources[0].layer
         for node in graph.output_nodes
         if isinstance(node.op, ops.Conv | ops.Dense) and node.size == node.channels > 1
-    }
+    )
 
 
 def scores_outgrow_a_byte(job: Job, samples: FrameStore) -> bool:
@@ -29,9 +29,7 @@ def scores_outgrow_a_byte(job: Job, samples: FrameStore) -> bool:
 
     Before a softmax the byte is spent on the best few. Without one, all must be right.
     """
-    config = job.settings.config
-    may_spend = config.host_layers and config.time_budget and not job.settings.ti_method
-    if not may_spend or job.task.info.kind != "classify":
+    if not job.may_buy_a_tail or job.task.info.kind != "classify":
         return False
     (output, *others), graph = job.graph.outputs, job.graph
     if others or isinstance(output.node.op, ops.Softmax | ops.ArgMax) or output.node.size < 2:

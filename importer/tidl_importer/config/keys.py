@@ -239,7 +239,13 @@ class ImportConfig(Config):
     sample_checks = Key(
         "sampleChecks", flag, "1", "0 accepts samples, or a stated scale, that only look wrong"
     )
-    bits = Key("numParamBits", integer(4, 12), "8", "bits in a weight, 4 to 12", _NET)
+    bits = optional(
+        "numParamBits",
+        integer(4, 12),
+        "8, or 12 if needed",
+        "bits in a weight, 4 to 12; 8 forbids the import to [buy more](accuracy.md#wide-weights)",
+        _NET,
+    )
     ti_method = Key(
         "quantMethod",
         named(accurate=False, ti=True),

@@ -15,6 +15,7 @@ from tidl_proto.net import Layout
 
 # The quantRoundAdd that adds half a step, which is what the accurate method does anyway.
 _ROUND_TO_NEAREST = 50
+_USUAL_BITS = 8
 _CONFIG_LINE = re.compile(r"^[ \t]*inputNetFile[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
 
@@ -81,7 +82,7 @@ class Settings:
             config.weights if model_type is ModelType.CAFFE else None,
             InputSize(config.channels, config.height, config.width),
             config.layout,
-            config.bits,
+            config.bits or _USUAL_BITS,
             config.ti_method,
             ALL_STEPS.difference(config.skipped_steps or ()),
             config.round_add,

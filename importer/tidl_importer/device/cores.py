@@ -29,6 +29,10 @@ class CoreChoice(NamedTuple):
     # Where the groups were given, for an error.
     where: Place | Path
 
+    @classmethod
+    def usual(cls) -> "CoreChoice":
+        return cls([], [], Path())
+
 
 def assign_cores(
     net: Net, densities: Sequence[float], names: Sequence[str], choice: CoreChoice

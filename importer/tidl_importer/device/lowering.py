@@ -48,9 +48,12 @@ class Lowered:
         index = {twin: self.index[node] for twin, node in twins.items()}
         return Lowered(graph, self.net, index, {t: self.tensor[n] for t, n in twins.items()})
 
-    def again(self, graph: Graph) -> "Lowered":
-        """New records, in the same order, for a graph that differs only in its channels."""
-        bits = max(8, *(record.weight_bits for record in self.net.records))
+    def again(self, graph: Graph, bits: int = 8) -> "Lowered":
+        """New records, in the same order, for a graph that differs only in its channels.
+
+        Their weights have at least `bits`.
+        """
+        bits = max(bits, *(record.weight_bits for record in self.net.records))
         return lower(graph, self.tensor[self.graph.inputs[0]].q, bits, self.net.layout)
 
     def densities(self) -> list[float]:

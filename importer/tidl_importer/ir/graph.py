@@ -105,6 +105,8 @@ class Output(NamedTuple):
     limits: tuple[float, float] = NO_LIMITS
     # Whether the host can take several copies of a channel, and average them.
     may_have_copies: bool = False
+    # Whether the host can also undo a gain and an offset for each channel.
+    may_have_gains: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,36 @@ import numpy as np
 
 from tidl_importer.ir.base import Shape
 from tidl_runtime.arrays import floats
+from tidl_runtime.reductions import mean_of_copies
 from tidl_runtime.windows import per_channel
 from tidl_sim.fixed import Array, Tensor
+
+
+@dataclass(frozen=True)
+class Copied:
+    """Channels that are each stored `counts` times in a row. The rest is for each stored one."""
+
+    counts: Array
+
+    @property
+    def among(self) -> Array:
+        """How many copies its channel has."""
+        return np.repeat(self.counts, self.counts)
+
+    @property
+    def lasts(self) -> Array:
+        """Where its channel's last copy is."""
+        return np.repeat(self.counts.cumsum() - 1, self.counts)
+
+    @property
+    def ranks(self) -> Array:
+        """How many copies of its channel come before it."""
+        return np.asarray(np.arange(self.counts.sum()) - self.lasts + self.among - 1)
+
+    def means(self, values: Array) -> Array:
+        """Along the first axis, each copy gets the mean of its channel's."""
+        means = mean_of_copies(values[None], counts=list(self.counts))[0]
+        return np.repeat(means, self.counts, axis=0)
 
 
 @dataclass(frozen=True)
@@ -43,10 +71,7 @@ class Encoding:
 
     def averaged(self, values: Array) -> Array:
         """From frames x stored channels x anything, to the mean of each channel's copies."""
-        if self.copies is None:
-            return values
-        sums = np.add.reduceat(values, self.copies.cumsum() - self.copies, axis=1)
-        return np.asarray(sums / per_channel(floats(self.copies), sums))
+        return values if self.copies is None else mean_of_copies(values, counts=list(self.copies))
 
     def decode(self, tensor: Tensor, shape: Shape) -> Array:
         values = tensor.real().reshape(-1, len(self.gain), *shape[1:])

@@ -2,7 +2,7 @@
 
 from tidl_importer.ir.graph import is_head
 from tidl_importer.verify.answers import AnswerScore, Detections
-from tidl_importer.verify.scores import DOUBTFUL_DB, Values
+from tidl_importer.verify.scores import DOUBTFUL_DB, FAILING_DB, Values
 from tidl_importer.verify.verdict import Verdict
 from tidl_proto.errors import some_of
 
@@ -22,6 +22,12 @@ def cautions(verdict: Verdict) -> list[str]:
             found.append(
                 f"{score.name} hardly moves on these frames, so the values before it were judged;"
                 " add samples to which it responds"
+            )
+        elif isinstance(score, Values) and score.sqnr < FAILING_DB and score.is_right_as_a_mask:
+            found.append(
+                f"{score.name} looks like a mask of logits, and was judged by which values are"
+                f" above zero; do not use their sizes, which are only {score.sqnr:.1f} dB above"
+                " their error"
             )
         elif isinstance(score, Values) and score.sqnr < DOUBTFUL_DB:
             found.append(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidl_importer.quantise.ends import looks_like_logits
 from tidl_importer.verify.difference import Difference
 from tidl_importer.verify.parts import Parts
 from tidl_proto.errors import some_of
@@ -32,6 +33,9 @@ _LOGIT_SPAN = 1.0
 # A vector no longer than this is a few measurements, which must follow the frames.
 _FEW_VALUES = 32
 _MAX_SEGMENT_CLASSES = 256
+# A mask of logits is right if what lies above zero has this IoU with the float model's. Errors that
+# were spread evenly would need about 16 dB for that. Fewer values than the second show nothing.
+_LEAST_MASK_IOU, _LEAST_MASK_VALUES = 0.85, 100
 
 Figures = dict[str, float | int | str | list[int]]
 Labels = Sequence[int | None]
@@ -150,6 +154,25 @@ class Probabilities(ArrayScore):
         return []
 
 
+class Signs:
+    """A map read as logits, of which only the side of zero counts."""
+
+    def __init__(self) -> None:
+        self.frames = self.like_logits = self.both = self.either = 0
+
+    def add(self, own: Array, truth: Array) -> None:
+        self.frames += len(truth)
+        self.like_logits += sum(map(looks_like_logits, truth))
+        self.both += int(np.count_nonzero((own > 0) & (truth > 0)))
+        self.either += int(np.count_nonzero((own > 0) | (truth > 0)))
+
+    @property
+    def iou(self) -> float | None:
+        """None unless the values look like logits, and enough of them are above zero."""
+        shown = 2 * self.like_logits > self.frames and self.either >= _LEAST_MASK_VALUES
+        return self.both / self.either if shown else None
+
+
 class Values(ArrayScore):
     """A vector or a map of numbers. `varied` says that the frames show many scenes.
 
@@ -168,7 +191,7 @@ class Values(ArrayScore):
         super().__init__(name)
         self.classes, self.span, self.largest_error = classes, span, 0.0
         self.difference, self.parts, self.varied = Difference(), Parts(heads), varied
-        self.ranking = Ranking()
+        self.ranking, self.signs = Ranking(), Signs()
         self.like_logits = self.wrong = 0
         self.places = self.agreed = 0
 
@@ -192,11 +215,17 @@ class Values(ArrayScore):
         elif 1 < channels <= _MAX_SEGMENT_CLASSES:
             self.places += truth.size // channels
             self.agreed += int(np.count_nonzero(own.argmax(axis=1) == truth.argmax(axis=1)))
+        elif channels == 1 and truth[0].size > 1:
+            self.signs.add(own, truth)
 
     @property
     def are_classes(self) -> bool:
         stated = self.classes and self.ranking.frames
         return bool(stated or self.ranking.labelled) or 2 * self.like_logits > self.frames
+
+    @property
+    def is_right_as_a_mask(self) -> bool:
+        return (self.signs.iou or 0) >= _LEAST_MASK_IOU
 
     @property
     def is_idle(self) -> bool:
@@ -224,6 +253,8 @@ class Values(ArrayScore):
             found |= self.ranking.figures()
         if self.places:
             found["pixel_agreement"] = self.agreed / self.places
+        if self.signs.iou is not None:
+            found["iou_above_zero"] = self.signs.iou
         if lost := self.lost_parts:
             found["lost_parts"] = lost
         return found
@@ -235,6 +266,8 @@ class Values(ArrayScore):
             words.insert(0, self.ranking.describe())
         if self.places:
             words.append(f"the same largest channel on {self.agreed / self.places:.2%} of pixels")
+        if self.signs.iou is not None:
+            words.append(f"IoU {self.signs.iou:.2f} of the values above zero")
         if lost := self.lost_parts:
             words.append(f"but {self.parts.sqnr(lost):.1f} dB in {self._named(lost)}")
         return ", ".join(words)
@@ -253,7 +286,7 @@ class Values(ArrayScore):
         if self.are_classes and _too_many(self.wrong, self.frames):
             cause = f"gives a plainly different class on {self.wrong} of {self.frames} frames"
             return [Failure(self.name, cause)]
-        if self.sqnr < FAILING_DB:
+        if self.sqnr < FAILING_DB and not self.is_right_as_a_mask:
             return [Failure(self.name, f"is only {self.sqnr:.1f} dB above its error")]
         numbers = list(range(len(self.parts.sums)))
         few = self.parts.count == self.frames and len(numbers) <= _FEW_VALUES

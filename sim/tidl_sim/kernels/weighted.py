@@ -38,7 +38,7 @@ class WeightedKernel(Rescaling):
         self.bound = largest_sum(weights.reshape(outputs, -1), layer.record.inputs[0].signed)
         if self.bound > fixed.INT32_MAX:
             raise DeviceOverflowError(f"its accumulator can reach {self.bound:,}")
-        small = self.bound < fixed.FLOAT32_EXACT and self.shift == fixed.SHIFT
+        small = self.bound < fixed.FLOAT32_EXACT
         self.prepare(weights.astype(np.float32 if small else np.float64))
 
     def whole_weights(self) -> Array:

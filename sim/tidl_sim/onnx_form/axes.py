@@ -53,6 +53,13 @@ def reduce(x: Float, *, function: str, axes: list[int]) -> Float:
     return x.op(_REDUCTIONS[function], integers(*axes) + 1) if axes else x
 
 
+def mean_of_copies(x: Float, *, counts: list[int]) -> Float:
+    order = [0, *range(2, len(x.shape)), 1]
+    shares = np.repeat(np.diag(1 / np.array(counts, np.float32)), counts, axis=0)
+    means = x.op("Transpose", perm=order).op("MatMul", shares)
+    return means.op("Transpose", perm=np.argsort(order).tolist())
+
+
 def standardise(x: Float, *, axes: list[int], epsilon: float) -> Float:
     x = x - reduce(x, function="mean", axes=axes)
     return x / (reduce(x * x, function="mean", axes=axes) + epsilon).op("Sqrt")

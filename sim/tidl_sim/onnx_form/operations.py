@@ -58,6 +58,7 @@ FORMS: dict[str, pointwise.Form] = {
     "max unpooling": layers.unpool,
     "scatter": layers.scatter,
     "reduce": axes.reduce,
+    "mean of copies": axes.mean_of_copies,
     "argmax": lambda x, axis: x.op("ArgMax", axis=axis + 1).cast(np.float32),
     "softmax": lambda x, axis: x.op("Softmax", axis=axis + 1),
     "log-softmax": lambda x, axis: x.op("LogSoftmax", axis=axis + 1),

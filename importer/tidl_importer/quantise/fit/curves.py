@@ -13,7 +13,7 @@ import numpy as np
 from tidl_importer.device import ramps as layers
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise.encoding import Encoding
+from tidl_importer.quantise.encoding import Copied, Encoding
 from tidl_importer.quantise.fit import storing
 from tidl_importer.quantise.fit.ramps import PLACES, Fit, Ramps, best_ramps
 from tidl_importer.quantise.fit.rounding import round_in_turn
@@ -110,13 +110,28 @@ def fit_curve(fit: CurveFit, records: Sequence[Record]) -> list[RecordParams]:
     shares /= shares.sum(axis=1, keepdims=True)
     table = fit.table.clip(low - 255, high + 255)
     count = records[0].outputs[0].size // fit.node.size
-    parts = parallel.ordered_map(
-        lambda some: best_ramps(table[some], shares[some], count, _PASSES),
-        parallel.in_batches(range(len(table)), _CHANNELS_AT_ONCE),
-    )
-    found = Fit(*map(np.concatenate, zip(*parts, strict=True)))
+    found = fitted_in_turn(table, shares, count, fit.target.copies)
     first, ramps_q = _store_ramps(fit, found, records[0])
     return [first, _store_sum(fit, found, table, shares, ramps_q, records[1])]
+
+
+def fitted_in_turn(table: Array, shares: Array, count: int, copies: Copied | None) -> Fit:
+    """Each copy of a channel also makes up for what those before it miss, which `table` gains."""
+    ranks = copies.ranks if copies else np.zeros(len(table), int)
+    order, parts = np.argsort(ranks, kind="stable"), list[Fit]()
+    missed = np.zeros_like(table)
+    for rank in range(ranks.max() + 1):
+        channels = np.flatnonzero(ranks == rank)
+        if rank:
+            table[channels] += missed[channels - 1]
+        batches = np.split(channels, range(_CHANNELS_AT_ONCE, len(channels), _CHANNELS_AT_ONCE))
+        own = parallel.ordered_map(
+            lambda some: best_ramps(table[some], shares[some], count, _PASSES), batches
+        )
+        for some, part in zip(batches, list(own), strict=True):
+            missed[some] = part.errors(table[some], shares[some])
+            parts.append(part)
+    return Fit(*(np.concatenate(field)[np.argsort(order)] for field in zip(*parts, strict=True)))
 
 
 def _histograms(fit: CurveFit) -> Array:

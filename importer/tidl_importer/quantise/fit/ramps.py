@@ -22,7 +22,7 @@ _SLOPES = (2, 3, 4, 5, 6, 8, 11, 16, 24)
 _ONE_BEND_SPACING, _TWO_BEND_SPACING = 2, 4
 # What a weight of 1 costs, in squared output steps. It keeps similar ramps from taking large
 # weights that cancel, which would coarsen the weights of the whole record.
-_RIDGE = 0.05
+_RIDGE = 0.02
 
 
 class Ramps(NamedTuple):
@@ -42,6 +42,11 @@ class Fit(NamedTuple):
     starts: Array
     covariance: Array
     weights: Array
+
+    def errors(self, table: Array, shares: Array) -> Array:
+        """What they miss of the table, but for the mean, which a bias makes up."""
+        made = np.einsum("ck,ckp->cp", self.weights, Ramps(self.slopes, self.starts).values())
+        return np.asarray(table - made - (shares * (table - made)).sum(axis=1, keepdims=True))
 
 
 @cache

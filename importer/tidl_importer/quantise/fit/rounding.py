@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.config.steps import Step, Steps
+from tidl_importer.quantise.encoding import Copied
 from tidl_importer.quantise.fit.regression import refitted
 from tidl_importer.quantise.fit.rows import Samples, mean_row, scatter, thinned
 from tidl_sim import parallel
@@ -58,12 +59,46 @@ class Problem:
     level: Array | None = None
     # For candidates x groups x outputs stretches, the squared error that each brings by itself.
     stretching: Callable[[Array], Array] | None = None
+    # The outputs that are copies of one another.
+    copies: Copied | None = None
+
+    @property
+    def among(self) -> Array:
+        """Groups x 1 x outputs: how many copies each output is one of."""
+        counts = self.copies.among if self.copies else np.ones(self.bias.size)
+        return counts.reshape(self.bias.shape).astype(np.float32)
 
     def nearest(self, weights: Array) -> Array:
         return np.asarray(np.rint(weights).clip(*self.limits))
 
     def plain(self) -> Rounded:
-        return Rounded(self.nearest(self.weights), self.bias, np.ones_like(self.bias))
+        return Rounded(self.nearest_together(self.weights), self.bias, np.ones_like(self.bias))
+
+    def nearest_together(self, weights: Array) -> Array:
+        return self.shared_out(np.rint(weights * self.among), np.rint)
+
+    def of_last_copies(self, values: Array) -> Array:
+        """Each output gets the values of its channel's last copy."""
+        return _from_outputs(values, self.copies.lasts) if self.copies else values
+
+    def shared_out(self, totals: Array, rounding: Callable[[Array], Array]) -> Array:
+        """Whole weights for each copy, which add up to whole `totals`.
+
+        Running sums are rounded, so that each copy makes up for the error of those before it, and
+        the mean of k copies has weights that are k times as fine.
+        """
+        if not self.copies:
+            return np.asarray(totals.clip(*self.limits))
+        ranks = self.copies.ranks.reshape(self.bias.shape)
+        running = rounding(self.of_last_copies(totals) * (ranks + 1) / self.among)
+        before = _from_outputs(running, np.arange(ranks.size) - 1) * (ranks > 0)
+        return np.asarray((running - before).clip(*self.limits), np.float32)
+
+
+def _from_outputs(values: Array, sources: Array) -> Array:
+    """Each output gets the values of another, counting outputs through all groups."""
+    groups, outputs = np.divmod(sources % len(sources), values.shape[2])
+    return np.asarray(values[groups, :, outputs].reshape(len(values), values.shape[2], -1).mT)
 
 
 def round_weights(problem: Problem, samples: Samples, steps: Steps) -> Rounded:
@@ -76,7 +111,7 @@ def round_weights(problem: Problem, samples: Samples, steps: Steps) -> Rounded:
         bias = bias - samples.mean_input @ (ideal - problem.weights)
         fed_back = _with_feedback(ideal, problem, samples, Step.BIAS in steps)
     weights, stretch = fed_back or (
-        problem.nearest(ideal) * (problem.weights != 0),
+        problem.nearest_together(ideal) * (problem.weights != 0),
         np.ones_like(problem.bias),
     )
     if Step.BIAS in steps:
@@ -143,9 +178,16 @@ def _round_block(
 
     def final() -> tuple[Array, Array]:
         covariance = _damped((fit + held_out) / len(samples) + mean, len(samples), samples.frames)
+        room = allowed * problem.among if problem.copies else allowed
+
+        def rounding(values: Array) -> Array:
+            return round_in_turn(values, covariance, room, problem.limits)
+
         if problem.stretching and ideal.shape[1] <= _STRETCHED_INPUTS:
-            return _best_stretch(ideal, covariance, allowed, problem)
-        return round_in_turn(ideal, covariance, allowed, problem.limits), np.ones_like(problem.bias)
+            totals, stretch = _best_stretch(ideal * problem.among, covariance, room, problem)
+        else:
+            totals, stretch = rounding(ideal * problem.among), np.ones_like(problem.bias)
+        return problem.shared_out(totals, rounding), problem.of_last_copies(stretch)
 
     def trial() -> float:
         outputs = np.s_[:, :, :: ceil(ideal.shape[2] / _TRIED_OUTPUTS)]
@@ -174,7 +216,10 @@ def _damped(covariance: Array, rows: int, frames: int) -> Array:
 def _best_stretch(
     ideal: Array, covariance: Array, allowed: Array, problem: Problem
 ) -> tuple[Array, Array]:
-    """With few weights, some multiple of an output's lies much nearer to whole numbers."""
+    """With few weights, some multiple of an output's lies much nearer to whole numbers.
+
+    `ideal` holds the sum of each output's copies.
+    """
     assert problem.stretching
     groups, depth, outputs = ideal.shape
     count = len(_STRETCHES)
@@ -187,7 +232,8 @@ def _best_stretch(
     # Where a channel saturates, no stretch at all may be better than the fitted one.
     stretches = np.concatenate([np.ones_like(fitted[:1]), fitted])
     energy, shared = (np.concatenate([x[:1], x]) for x in (energy, shared))
-    loss = energy / stretches**2 - 2 * shared / stretches + problem.stretching(stretches)
+    of_weights = (energy / stretches**2 - 2 * shared / stretches) / problem.among[:, 0] ** 2
+    loss = of_weights + problem.stretching(stretches)
     best = loss.argmin(axis=0)[:, None]
     weights = np.take_along_axis(rounded, np.maximum(best - 1, 0)[:, None], axis=2)[:, :, 0]
     return weights, np.take_along_axis(stretches.swapaxes(0, 1), best, axis=1).astype(np.float32)
@@ -198,6 +244,7 @@ def round_in_turn(ideal: Array, hessian: Array, allowed: Array, limits: tuple[in
 
     With H = L L', the loss is |L' e|^2, and row k of L' e depends only on errors k and later. So
     going from the last row to the first, each weight can cancel the errors already made.
+    `allowed` multiplies each weight's limits: it is 0 for one that must stay zero.
     """
     group = np.arange(len(ideal))[:, None]
     order = np.argsort(np.einsum("gii->gi", hessian), axis=1, kind="stable")

@@ -19,11 +19,14 @@ _BIAS_LIMIT = 32767
 
 
 def peak_for(k: float, signed: bool, shift: int) -> tuple[int, int]:
-    """A peak whose K is exact and at least `k`, and that K."""
-    whole = fixed.top(signed) << shift
-    peak = max(whole // int(np.clip(np.ceil(k - 1e-9), 1, whole)), 1)
-    exact = max(fixed.div(whole, peak), 1)
-    return min(fixed.div(whole, exact), INT32_MAX), exact
+    """A peak whose K is exact and at least `k`, and that K.
+
+    It is exact in 16 bits, so that the bytes do not depend on how far wide weights are shifted.
+    """
+    whole, finer = fixed.top(signed) << fixed.SHIFT, shift - fixed.SHIFT
+    peak = max(whole // int(np.clip(np.ceil(k / 2**finer - 1e-9), 1, whole)), 1)
+    peak = fixed.div(whole, max(fixed.div(whole, peak), 1))
+    return peak, max(fixed.div(whole << finer, peak), 1)
 
 
 def label_for(

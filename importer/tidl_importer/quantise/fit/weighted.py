@@ -86,7 +86,10 @@ class LayerFit:
         """Groups x rows x inputs. A Deconv2D's outputs read too few weights each to fit on."""
         if isinstance(self.op, ops.Deconv):
             return None
-        return patches(self.node, self.inputs, self.seen.places[self.slots])
+        found = patches(self.node, self.inputs, self.seen.places[self.slots])
+        copies = self.plan.targets[self.node].copies
+        # Each copy reads a copy of its own here, but only their mean counts in the end.
+        return copies.means(found) if copies and self.op.groups > 1 else found
 
     @cached_property
     def answers(self) -> Array:
@@ -226,6 +229,7 @@ def _rounded(fit: LayerFit, target: Target, scale: _Scale) -> Rounded:
         fit.by_group((fit.on_bytes.biases - offset) / unit),
         (-scale.zero, fit.levels - scale.zero),
         fit.by_group(_cost(fit, target)),
+        copies=target.copies,
     )
     if fit.patches is None:
         return problem.plain()

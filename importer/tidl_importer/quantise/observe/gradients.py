@@ -1,36 +1,36 @@
 """Backpropagation through a legal graph, to learn which channels the outputs depend on."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node, is_head
+from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.quantise.ends import only_feeds_softmax
 from tidl_sim.fixed import Array
 
 # Rounding seldom lifts a class from below third place to the top.
 _CONTENDERS = 3
 
 
-def squared_gradients(
-    graph: Graph, inputs: list[Array], weights: dict[Node, float], seed: int
-) -> dict[Node, Array]:
-    """Each channel's squared gradient, summed over frames and pixels, for a random output error.
-
-    Places that a ReLU holds at its limit count for nothing.
-    `weights` has the tensors where the net's real values end, and what each counts for.
-    """
-    random = np.random.default_rng(seed)
-    values = {}
+def values_up_to(graph: Graph, inputs: list[Array], ends: Collection[Node]) -> dict[Node, Array]:
+    values: dict[Node, Array] = {}
     for node, x in graph.walk(inputs):
         values[node] = x
-        if weights.keys() <= values.keys():
+        if all(end in values for end in ends):
             break
-    gradients = {
-        node: _probe(node, graph, values[node], random) * np.float32(weight)
-        for node, weight in weights.items()
-    }
+    return values
+
+
+def squared_gradients(values: dict[Node, Array], probes: dict[Node, Array]) -> dict[Node, Array]:
+    """Each channel's squared gradient, summed over frames and pixels, for these output errors.
+
+    Places that a ReLU holds at its limit count for nothing. Nodes that lead to no probe are absent.
+    """
+    gradients = dict(probes)
     result = {}
     for node in reversed(values):
-        if is_head(node):
+        if node not in gradients:
             continue
         op, gradient = node.op, gradients.pop(node)
         if isinstance(op, ops.Rescaled):
@@ -47,16 +47,20 @@ def squared_gradients(
     return result
 
 
-def _probe(node: Node, graph: Graph, x: Array, random: np.random.Generator) -> Array:
-    """Random signs. Before a softmax, only the differences among the largest few matter."""
+def probe(
+    node: Node, graph: Graph, x: Array, picks_a_class: bool, random: np.random.Generator
+) -> Array:
+    """Random signs. Among classes the differences of the largest few matter most.
+
+    Before a softmax, nothing else does.
+    """
     signs = np.empty_like(x)
     signs[...] = random.integers(0, 2, x.shape) * 2 - 1
-    if node in graph.output_nodes or not all(
-        isinstance(u.op, ops.Softmax) for u in graph.users[node]
-    ):
+    if only_feeds_softmax(node, graph):
+        signs[...] = 0
+    elif not picks_a_class or node.size != node.channels or node.size < _CONTENDERS:
         return signs
     contenders = np.argsort(-x, axis=1)[:, :_CONTENDERS]
     chosen = random.standard_normal(contenders.shape) * np.sqrt(x.shape[1] / _CONTENDERS)
-    signs[...] = 0
     np.put_along_axis(signs, contenders, chosen - chosen.mean(axis=1, keepdims=True), axis=1)
     return signs

@@ -15,7 +15,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
-from tidl_importer.quantise.observe.sensitivity import Sensitivity
+from tidl_importer.quantise.observe.sensitivity import Sensitivity, weights_harm
 from tidl_importer.quantise.plan.ties import UNIT_GAIN, Ties
 from tidl_sim.fixed import Array, top
 
@@ -53,8 +53,8 @@ class _WeightNoise:
         scale = largest.max()
         self.powers = _power(largest / scale).reshape(op.groups, op.outputs // op.groups, -1)
         taps = op.weights[0, 0].size
-        # Error feedback removes most of this noise, but what is left adds up across the map.
-        self.cost = found.cost[node].reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2
+        cost = weights_harm(node) * found.cost[node]
+        self.cost = cost.reshape(op.groups, -1) * (2 * scale / 2**bits) ** 2
         self.variance = found.variance[node.input].reshape(op.groups, -1) * taps
 
     def pulls(self, gain: Array) -> Pulls:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tidl_importer.ir import ops
-from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_importer.ir.routing import routed_from
+from tidl_importer.quantise.ends import true_ends
 from tidl_importer.quantise.observe.statistics import KEPT_EXTREMES, Observed, is_rounded, margin
 from tidl_sim.fixed import Array
 
@@ -73,11 +74,10 @@ def needs_relu6(seen: Observed) -> Array:
 
 def centring_offsets(graph: Graph, observed: dict[Node, Observed]) -> dict[Node, Array]:
     """Offsets for signed tensors whose readers can all take them into a bias."""
-    movable: set[Node] = set()
+    movable, fixed = set[Node](), set(true_ends(graph))
     for node in reversed(graph.nodes):
-        if node not in graph.output_nodes and all(
-            _takes_offset(u, movable) for u in graph.users[node]
-        ):
+        readers_agree = all(_takes_offset(user, movable) for user in graph.users[node])
+        if readers_agree and node not in fixed and not is_head(node):
             movable.add(node)
     offsets: dict[Node, Array] = {}
     for node in graph.nodes:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
+from tidl_importer.quantise.ends import only_feeds_softmax
 from tidl_runtime.reductions import softmax_along
 from tidl_sim.fixed import Array
 
@@ -34,8 +35,7 @@ def free_logits(graph: Graph) -> list[Node]:
         if isinstance(node.op, ops.Dense)
         and node.signed
         and node.size > 1
-        and node not in graph.output_nodes
-        and all(isinstance(user.op, ops.Softmax) for user in graph.users[node])
+        and only_feeds_softmax(node, graph)
     ]
 
 

@@ -10,8 +10,8 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.passes.legalise.scales import average_shortfall
-from tidl_importer.quantise.encoding import Encoding
-from tidl_importer.quantise.ends import real_ends
+from tidl_importer.quantise.encoding import Copied, Encoding
+from tidl_importer.quantise.ends import true_ends
 from tidl_importer.quantise.method import Method
 from tidl_importer.quantise.observe.headroom import with_headroom
 from tidl_importer.quantise.observe.sensitivity import Sensitivity
@@ -51,12 +51,16 @@ class Target(NamedTuple):
     # Whether no other tensor needs these gains, or this range, to be just as planned.
     own_gains: bool
     own_range: bool
-    # Steps added before rounding, so that a channel's copies round at different thresholds.
-    stagger: Array | float = 0.0
+    copies: Copied | None = None
 
     @property
     def step(self) -> Array:
         return self.encoding.step(self.q)
+
+    @property
+    def stagger(self) -> Array | float:
+        """Steps added before rounding, so that a channel's copies round at different thresholds."""
+        return (self.copies.ranks + 0.5) / self.copies.among - 0.5 if self.copies else 0.0
 
 
 @dataclass
@@ -99,7 +103,7 @@ class Planner:
         self._windows: dict[Node, logits.Interval] = {}
 
     def plan(self, steps: Steps) -> Plan:
-        result = Plan(self.found.cost, real_ends(self.graph))
+        result = Plan(self.found.cost, true_ends(self.graph))
         offsets = {node: np.zeros(node.channels) for node in self.rounded}
         if Step.OFFSETS in steps:
             offsets = centring_offsets(self.graph, self.observed)
@@ -174,7 +178,7 @@ class Planner:
             members.setdefault(ties.range_of[node], []).append(member)
         ranges = {first: Range(own) for first, own in members.items()}
         steps = {first: own.full_step() for first, own in ranges.items()}
-        for node in real_ends(self.graph):
+        for node in true_ends(self.graph):
             if (own := ranges.pop(ties.range_of[node], None)) and node not in windowed:
                 steps[ties.range_of[node]] = own.output_step()
         merges = [n for n in self.rounded if isinstance(n.op, ops.Eltwise) and not is_product(n.op)]
@@ -192,7 +196,7 @@ class Planner:
 
     def _true_to_scale(self, ties: Ties) -> set[Node]:
         """The families whose Qs the application gives or reads."""
-        return {ties.family_of[node] for node in (*self.graph.inputs, *real_ends(self.graph))}
+        return {ties.family_of[node] for node in (*self.graph.inputs, *true_ends(self.graph))}
 
     def _label_scales(
         self, ties: Ties, steps: dict[Node, float], clipping: list[Node]

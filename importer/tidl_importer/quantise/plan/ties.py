@@ -14,7 +14,7 @@ from tidl_importer.ir import ops
 from tidl_importer.ir.elementwise import is_product
 from tidl_importer.ir.graph import Graph, Node, is_head
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.ends import real_ends
+from tidl_importer.quantise.ends import true_ends
 from tidl_importer.quantise.sets import DisjointSets
 from tidl_sim.fixed import Array
 
@@ -36,7 +36,7 @@ class Ties:
 def tie(graph: Graph, unit: dict[Node, Array]) -> Ties:
     """`unit` marks further channels that must keep a gain of 1."""
     nodes = [node for node in graph.nodes if not is_head(node)]
-    ends = real_ends(graph)
+    ends = true_ends(graph)
     position = {node: index for index, node in enumerate(nodes)}
     ranges, families = DisjointSets(len(nodes)), DisjointSets(len(nodes))
     gains: dict[Node, Array] = {}

@@ -9,7 +9,8 @@ from tidl_importer.device.lowering import Lowered
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
-from tidl_importer.quantise.copies.lanes import is_channelwise
+from tidl_importer.quantise.buy.lanes import is_channelwise
+from tidl_importer.quantise.encoding import Copied
 from tidl_importer.quantise.observe.statistics import Observed, Statistics
 from tidl_importer.quantise.plan.planner import Plan, Target
 from tidl_runtime.arrays import floats
@@ -19,20 +20,35 @@ Copies = dict[Node, Array]
 W = TypeVar("W", bound=ops.Weighted)
 
 
+class Extras(NamedTuple):
+    """How often to store each channel of a node, and how many ramps to give a curve."""
+
+    copies: Copies
+    ramps: dict[Node, int]
+
+
 class Widened(NamedTuple):
     lowered: Lowered
     plan: Plan
     statistics: Statistics
 
 
-def widen(lowered: Lowered, plan: Plan, statistics: Statistics, copies: Copies) -> Widened:
-    """A channel's copies lie side by side."""
-    copies = {node: np.ones(node.channels, int) for node in lowered.graph.nodes} | copies
-    twins = widened_nodes(lowered.graph, copies)
+def widened(lowered: Lowered, extras: Extras) -> tuple[Lowered, dict[Node, Node]]:
+    """The new records, and each node's twin in them. A channel's copies lie side by side."""
+    copies, twins = _of_every_node(lowered.graph, extras), dict[Node, Node]()
+    for node in lowered.graph.nodes:
+        op = _wider(node, copies)
+        if isinstance(op, ops.Curve) and node in extras.ramps:
+            op = replace(op, ramps=extras.ramps[node])
+        twins[node] = replace(node, op=op, inputs=tuple(twins[x] for x in node.inputs))
     outputs = (output._replace(node=twins[output.node]) for output in lowered.graph.outputs)
-    wide = lowered.again(Graph.of(outputs, twins.values()))
+    return lowered.again(Graph.of(outputs, twins.values())), twins
+
+
+def widen(lowered: Lowered, plan: Plan, statistics: Statistics, extras: Extras) -> Widened:
+    (wide, twins), copies = widened(lowered, extras), _of_every_node(lowered.graph, extras)
     wide_plan = Plan(
-        {twins[x]: np.repeat(own / copies[x], copies[x]) for x, own in plan.cost.items()},
+        {twins[x]: np.repeat(plan.cost[x] / copies[x], copies[x]) for x in plan.targets},
         [twins[node] for node in plan.ends],
         targets={twins[x]: _target(own, copies[x]) for x, own in plan.targets.items()},
         clipping=[twins[node] for node in plan.clipping],
@@ -40,16 +56,12 @@ def widen(lowered: Lowered, plan: Plan, statistics: Statistics, copies: Copies) 
         mean_free={twins[x]: _averaging(own, x, copies) for x, own in plan.mean_free.items()},
         growth={twin: twin.size / node.size for node, twin in twins.items()},
     )
-    seen = {twins[x]: _seen(own, twins[x], copies[x]) for x, own in statistics.everything.items()}
+    seen = {twins[x]: _seen(statistics.everything[x], twins[x], copies[x]) for x in plan.targets}
     return Widened(wide, wide_plan, Statistics(statistics.split, seen, {}))
 
 
-def widened_nodes(graph: Graph, copies: Copies) -> dict[Node, Node]:
-    twins: dict[Node, Node] = {}
-    for node in graph.nodes:
-        inputs = tuple(twins[source] for source in node.inputs)
-        twins[node] = replace(node, op=_wider(node, copies), inputs=inputs)
-    return twins
+def _of_every_node(graph: Graph, extras: Extras) -> Copies:
+    return {node: np.ones(node.channels, int) for node in graph.nodes} | extras.copies
 
 
 def _wider(node: Node, copies: Copies) -> ops.Op:
@@ -62,7 +74,7 @@ def _wider(node: Node, copies: Copies) -> ops.Op:
     if isinstance(op, ops.Weighted) and is_channelwise(node):
         return op.keeping(rows, groups=len(rows))
     if isinstance(op, ops.Weighted) and routed_from(node) is not None:
-        matching = _ranks(copies[node])[:, None] == _ranks(copies[node.input])
+        matching = Copied(copies[node]).ranks[:, None] == Copied(copies[node.input]).ranks
         weights = op.weights[rows][:, _originals(copies[node.input])]
         return replace(op.keeping(rows), weights=weights * matching[:, :, None, None])
     if isinstance(op, ops.Weighted):
@@ -84,16 +96,10 @@ def _originals(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def _ranks(counts: Array) -> Array:
-    """For each stored channel, how many copies of the same channel come before it."""
-    return np.asarray(np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts))
-
-
 def _target(target: Target, counts: Array) -> Target:
     gain, offset = (np.repeat(x, counts) for x in (target.encoding.gain, target.encoding.offset))
-    stagger = (_ranks(counts) + 0.5) / np.repeat(counts, counts) - 0.5
     encoding = replace(target.encoding, gain=gain, offset=offset)
-    return target._replace(encoding=encoding, stagger=stagger)
+    return target._replace(encoding=encoding, copies=Copied(counts) if counts.max() > 1 else None)
 
 
 def _seen(seen: Observed, node: Node, counts: Array) -> Observed:

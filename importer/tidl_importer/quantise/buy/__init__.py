@@ -1,0 +1,1 @@
+"""Buying accuracy with board time: copies of noisy channels, more ramps, and wider weights."""
