@@ -54,7 +54,7 @@ STEP_VALUES = 300 * 3 * 224 * 224
 # Every method gets the signed bytes that the board gets: the host has rounded and clamped them.
 FROM_BYTES = {"ResNet-20"}
 WITHOUT = {f"`{step.value}`": {"quantSkipSteps": step.value} for step in Step} | {
-    "copies": {"quantTimeBudget": 0}
+    "purchases": {"quantTimeBudget": 0}
 }
 SCENES, FRAMES_A_SCENE = 50, 8
 
@@ -97,7 +97,8 @@ class Case:
 
     def imported(self, name, **keys):
         files = {"outputNetFile": f"{name}.bin", "outputParamsFile": f"{name}.params"}
-        return import_model(self.config, files | keys)
+        # Like for like: one net, with 8-bit weights.
+        return import_model(self.config, files | {"numParamBits": 8, "hostLayers": "none"} | keys)
 
     def float_input(self, pixels):
         if self.from_bytes:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 RESAMPLES = 1000
-SAME_BOX, NMS = 0.5, 0.45
+SAME_BOX, NMS, NEAR = 0.5, 0.45, 0.2
 
 
 def interval(statistic, rows, digits):
@@ -43,22 +43,30 @@ class Classes:
 
 
 class Boxes:
-    """F1, with the float model's boxes as the truth."""
+    """F1, with the float model's boxes as the truth; and the error of scores near the threshold.
+
+    Every cell near it counts toward the second, which is far less noisy.
+    """
 
     def __init__(self, decode, threshold):
         self.decode, self.threshold = decode, threshold
 
     def answer(self, outputs):
         centres, sides, scores, classes = self.decode(outputs[0])
-        kept = scores > self.threshold
+        kept, every_score = scores > self.threshold, scores
         boxes = np.hstack([centres - sides / 2, sides])[kept].astype(float)
         scores, classes = scores[kept], classes[kept]
         best = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), classes.tolist(), 0, NMS)
-        return [(classes[i], boxes[i]) for i in best]
+        return [(classes[i], boxes[i]) for i in best], every_score
 
     def compare(self, ours, truth):
-        rows = [(2 * matches(a, b), len(a) + len(b)) for a, b in zip(ours, truth, strict=True)]
-        return "F1 " + interval(lambda x: x[:, 0].sum() / x[:, 1].sum(), rows, 3)
+        rows, errors = [], []
+        for (found, scores), (wanted, true) in zip(ours, truth, strict=True):
+            rows.append((2 * matches(found, wanted), len(found) + len(wanted)))
+            if (near := np.abs(true - self.threshold) < NEAR).any():
+                errors.append(np.abs(scores - true)[near].mean())
+        f1 = interval(lambda x: x[:, 0].sum() / x[:, 1].sum(), rows, 3)
+        return f"F1 {f1}; score error {interval(np.mean, errors, 4)}"
 
 
 def matches(found, wanted):

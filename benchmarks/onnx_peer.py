@@ -15,6 +15,9 @@ from tidl_importer.ir.rewrite import rewrite
 from tidl_importer.passes.canonicalise import detection, rearrange, simplify
 from tidl_importer.passes.fold import affine
 from tidl_importer.quantise.ends import real_ends
+from tidl_sim.onnx_form.builder import Builder, Port
+from tidl_sim.onnx_form.floats import Float
+from tidl_sim.onnx_form.operations import write_operation
 
 logging.disable(logging.WARNING)
 onnxruntime.set_default_logger_severity(3)
@@ -105,7 +108,39 @@ def export(graph, path):
     return path
 
 
-def quantise(path, frames, calibrator, per_channel, output="int8.onnx"):
+def export_whole(graph, path):
+    """A model with one input, in any format, down to its outputs."""
+    builder, (source,) = Builder(), graph.inputs
+    port = Port("input", np.float32, (1, *source.shape))
+    tensors = {source: Float(builder, builder.input(port), port.shape)}
+    for node in graph.nodes:
+        if node.inputs:
+            tensors[node] = write_operation(*node.op.on_host(), [tensors[x] for x in node.inputs])
+    for output in graph.outputs:
+        y = tensors[output.node]
+        for op in output.view:
+            y = write_operation(*op.on_host(), [y])
+        builder.output(y.name, Port(output.name, np.float32, y.shape))
+    model = builder.finish("peer")
+    for node in model.graph.node:
+        node.name = node.output[0]
+    onnx.save(model, path)
+    return path
+
+
+def sparing(path):
+    """The options that suit it best: only convolutions are rounded, and not the last ones."""
+    needed, last = set(), []
+    for node in reversed(onnx.load(path).graph.node):
+        is_inner = not needed.isdisjoint(node.output)
+        if node.op_type == "Conv" and not is_inner:
+            last.append(node.name)
+        if node.op_type in ("Conv", "MatMul") or is_inner:
+            needed.update(node.input)
+    return {"op_types_to_quantize": ["Conv"], "nodes_to_exclude": last}
+
+
+def quantise(path, frames, calibrator, per_channel, output="int8.onnx", **options):
     name = onnx.load(path).graph.input[0].name
     feeds = iter({name: frame[None]} for frame in frames)
 
@@ -121,15 +156,19 @@ def quantise(path, frames, calibrator, per_channel, output="int8.onnx"):
             per_channel=per_channel,
             activation_type=quantization.QuantType.QUInt8,
             calibrate_method=quantization.CalibrationMethod[calibrator],
+            **options,
         )
     return output
 
 
-def run(path, frames):
+def each_frame(path, frames):
     """The rounding is done in float: its fast kernels saturate on processors without VNNI."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     session = onnxruntime.InferenceSession(path, options)
     name = session.get_inputs()[0].name
-    results = [session.run(None, {name: frame[None]}) for frame in frames]
-    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+    return (session.run(None, {name: frame[None]}) for frame in frames)
+
+
+def run(path, frames):
+    return [np.concatenate(parts) for parts in zip(*each_frame(path, frames), strict=True)]
