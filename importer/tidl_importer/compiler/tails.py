@@ -58,11 +58,15 @@ def choose_tail(draft: Draft, net: NetDraft, survey: Survey) -> tuple[frozenset[
         errors[owner.get(node.sources[0])] += survey.noise.of(node).sum() + coarse.get(node, 0)
         times[owner.get(node.sources[0])] += milliseconds
 
+    whole_time = sum(times.values())
+    on_host = {node: host_milliseconds([node]) for node in net.part.nodes}
+
     def move(nodes: frozenset[Node]) -> _Move:
-        fetched = Part(tuple(nodes), on_device=False).sources
-        host = host_milliseconds(nodes, fetched) / sum(times.values())
-        price = host - sum(times[node] for node in nodes) / sum(times.values())
-        return _Move(nodes, total - sum(errors[node] for node in nodes), host, price)
+        ordered = tuple(node for node in net.part.nodes if node in nodes)
+        fetching = host_milliseconds((), Part(ordered, on_device=False).sources)
+        host = (fetching + sum(on_host[node] for node in ordered)) / whole_time
+        price = host - sum(times[node] for node in ordered) / whole_time
+        return _Move(nodes, total - sum(errors[node] for node in ordered), host, price)
 
     most, own = _MOST_OF_BUDGET * survey.method.budget, frozenset(net.part.nodes)
     starts = (node.sources[0].layer for node in net.part.nodes if is_heavy(node))
