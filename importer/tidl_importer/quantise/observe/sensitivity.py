@@ -23,8 +23,8 @@ _PROBES = (4, 256)
 # Relative to its tensor's mean: a channel that did not matter on these frames still may.
 _LEAST_COST = 0.1
 # Gradients overstate an error that is a large share of an output's power, since layers saturate.
-# So no frame's output counts for more than this, and a steep one cannot outweigh all the others.
-_MOST_ERROR = 0.02
+# So a frame's error counts for no more than this for each output, and is clean at this share of it.
+_MOST_ERROR, _CLEAN_SHARE = 0.02, 0.025
 # With so many distinct frames an output's own variation is believed, down to this share.
 _FRAMES_TO_SHOW_VARIATION, _LEAST_VARIATION = 8, 1e-3
 
@@ -80,7 +80,7 @@ class _Prober:
     picks_a_class: bool
 
     def costs(self, inputs: list[Array], seed: int) -> list[dict[Node, Array]]:
-        """Summed over these frames: for all outputs at once or, if they are noisy, for each."""
+        """Summed over these frames: for all outputs at once or, if noisy, for each kind."""
         random, most = np.random.default_rng(seed), _MOST_ERROR * len(inputs[0])
         values = values_up_to(self.graph, inputs, self.weights)
         probes = {
@@ -88,19 +88,30 @@ class _Prober:
             for node, w in self.weights.items()
         }
         together = squared_gradients(values, probes)
-        # Outputs with equal channels are taken to be one kind of result, at several scales.
-        kinds = {node.channels for node in probes}
-        if len(kinds) == 1 or self._error(together) <= most:
-            return [self._capped(together, most * len(probes))]
-        parts = ({x: own for x, own in probes.items() if x.channels == kind} for kind in kinds)
-        return [self._capped(squared_gradients(values, part), most * len(part)) for part in parts]
+        error, kinds = self._error(together), dict.fromkeys(map(_kind, probes))
+        total = min(error, most * len(probes))
+        if len(kinds) == 1 or error <= most:
+            return [_scaled(together, total / error if error else 1)]
+        parts = [
+            squared_gradients(values, {x: own for x, own in probes.items() if _kind(x) == kind})
+            for kind in kinds
+        ]
+        # A decibel counts the same in each kind, until that is clean.
+        errors = np.array([self._error(part) for part in parts])
+        factors = 1 / (errors + _CLEAN_SHARE * most)
+        return list(map(_scaled, parts, factors * total / (factors @ errors)))
 
     def _error(self, cost: dict[Node, Array]) -> float:
         return sum(float(cost[node] @ own) for node, own in self.rounding.items() if node in cost)
 
-    def _capped(self, cost: dict[Node, Array], most: float) -> dict[Node, Array]:
-        times = max(self._error(cost) / most, 1)
-        return {node: own / times for node, own in cost.items()}
+
+def _kind(end: Node) -> tuple[int, bool]:
+    """Maps with equal channels are taken to be one kind of result, at several scales."""
+    return end.channels, end.size > end.channels
+
+
+def _scaled(cost: dict[Node, Array], factor: float) -> dict[Node, Array]:
+    return {node: own * factor for node, own in cost.items()}
 
 
 def _power(node: Node, seen: Observed | None, variance: Array) -> float:
