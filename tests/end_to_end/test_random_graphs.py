@@ -9,7 +9,9 @@ import pytest
 from support.caffe_net import CaffeNet
 from support.common import assert_close, pictures, simulated, sqnr
 from support.onnx_net import OnnxNet
-from tidl_importer import import_model, run_model
+from tidl_importer import compare, import_model, run_model
+from tidl_importer.compiler import binaries
+from tidl_importer.compiler.placement import layers_and_later
 
 SEEDS = range(int(os.environ.get("TIDL_RANDOM_GRAPHS", 60)))
 
@@ -318,6 +320,33 @@ def test_random_model_in_stages_matches_onnx_runtime(seed):
     (values,) = run_model(config, "other.y").outputs.values()
     assert values.shape == truth.shape
     assert np.median(list(map(sqnr, values, truth))) > 20
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_last_layers_can_move_to_the_host(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    net = OnnxNet((3, 12, 10), seed)
+    net.add("Relu", net.conv(3, 32, (7, 7), pads=[3] * 4))
+    net.conv(32, 8, pads=[1] * 4)
+    kinds, starts = [add_activation, add_gate, add_picks, add_resampling, add_branches], []
+    for _ in range(2):
+        choose(random, *kinds)(net, random, 8, net.graph().outputs[0].node.shape[1:])
+        starts.append(net.conv(net.graph().outputs[0].node.channels, 8, (1, 1)))
+
+    def forced(draft, *_):
+        nodes = layers_and_later(draft.whole, {starts[seed % 2]})
+        return frozenset(node.sources[0].layer for node in nodes), 0.0
+
+    monkeypatch.setattr(binaries, "choose_tail", forced)
+    result = import_model(config := net.config(frames=24))
+
+    frames = pictures(4, net.shape, seed=1000 + seed)
+    frames.tofile("other.y")
+    assert result.ok
+    assert result.manifest.host_tail
+    (values,) = run_model(config, "other.y").outputs.values()
+    assert np.median(list(map(sqnr, values, net.runtime(frames / 255)))) > 20
+    assert compare(config).ok
 
 
 def test_a_convolution_after_a_host_softmax_is_on_the_device():
