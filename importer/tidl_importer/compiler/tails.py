@@ -27,9 +27,9 @@ _LEAST_RETURN, _MOST_OF_BUDGET = 1.0, 0.5
 _LEAST_GAIN = 0.05
 # All that is moved must remove this share, to be worth surveying the net again.
 _LEAST_REMOVED = 0.2
-# A model that is one plain net is the easiest to deploy. It stays so unless its error is at least
-# a tenth of its signal, and the host removes this share.
-_DOUBTFUL_ERROR, _LEAST_REMOVED_IF_PLAIN = 0.01, 1 / 3
+# A model that is one plain net is the easiest to deploy. It stays so unless its error, at 13 dB,
+# comes near to failing the verdict, and the host removes this share of it.
+_DOUBTFUL_ERROR, _LEAST_REMOVED_IF_PLAIN = 0.05, 1 / 3
 # An error of this size in a logit is as large as the signal: it moves a probability of 0.5 to 0.73.
 _LOGIT_SCALE = 1.0
 
