@@ -101,6 +101,8 @@ def test_model_imports_whole_and_run_gives_its_own_outputs(testdata, name):
         (new := Path("new.y")).write_bytes(Path(digits).read_bytes()[: 3 * 28 * 28])
     elif "qr_detect" in name:
         samples, new, _ = published.qr_scenes(testdata, (8, 2))
+    elif "face_detection" in name:  # eight photographs leave a portrait outside the ranges
+        samples = published.write_list("samples.txt", photos[::41])
     checked = check_model(config_for(testdata, name, None))
     result = import_model(config_for(testdata, name, samples))
     assert result.ok

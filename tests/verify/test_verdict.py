@@ -45,7 +45,7 @@ def high_levels(net, source):
 def test_a_part_that_a_byte_cannot_hold_fails_the_import_and_is_named(tidl, end, lost):
     net, source = features()
     end(net, source)
-    ran = tidl("import", net.config())
+    ran = tidl("import", net.config(hostLayers="none"))
     assert (ran.status, Path("net.bin").exists()) == (1, False)
     assert f"FAILED: {net.top} loses value" in ran.out
     assert import_model("convert.txt").to_json()["agreement"][net.top]["lost_parts"] == lost
