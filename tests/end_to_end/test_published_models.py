@@ -101,8 +101,6 @@ def test_model_imports_whole_and_run_gives_its_own_outputs(testdata, name):
         (new := Path("new.y")).write_bytes(Path(digits).read_bytes()[: 3 * 28 * 28])
     elif "qr_detect" in name:
         samples, new, _ = published.qr_scenes(testdata, (8, 2))
-    elif "face_detection" in name:  # eight photographs leave a portrait outside the ranges
-        samples = published.write_list("samples.txt", photos[::41])
     checked = check_model(config_for(testdata, name, None))
     result = import_model(config_for(testdata, name, samples))
     assert result.ok
@@ -119,7 +117,9 @@ def test_model_imports_whole_and_run_gives_its_own_outputs(testdata, name):
     for key, values in ours.items():
         if values.shape[-1] != 7:  # boxes have a test of their own, below
             assert values.shape == np.shape(theirs[key])
-            assert sqnr(values, theirs[key]) > 10
+            # BlazeFace's logits go down to hundreds, where a sigmoid sees no difference.
+            lowest = -10 if key == "classificators" else None
+            assert sqnr(*(np.clip(x, lowest, np.inf) for x in (values, theirs[key]))) > 10
 
 
 @pytest.mark.parametrize(
