@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tidl_importer.device import sizes
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_runtime.arrays import floats
@@ -26,6 +27,11 @@ def ramp_layers(node: Node) -> tuple[Node, Node]:
     if node.signed:  # a negative bias is how a convolution shows that it can be negative
         return ramps, node.becomes(replace(add, bias=add.biases - 1), ramps)
     return ramps, node.becomes(replace(add, activation=ops.Activation.RELU), ramps)
+
+
+def most_ramp_channels(node: Node) -> int:
+    """The limit on its channels times its ramps."""
+    return sizes.MAX_CHANNELS if len(node.shape) == 3 else sizes.MAX_DENSE_NODES
 
 
 def copying(node: Node, slopes: Array) -> ops.Weighted:

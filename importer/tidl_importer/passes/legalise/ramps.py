@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidl_importer.device import sizes
+from tidl_importer.device.ramps import most_ramp_channels
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Node
 from tidl_importer.ir.rewrite import Context, rule
@@ -72,7 +73,7 @@ def split_curve(node: Node, context: Context) -> Node | None:
     """
     if not isinstance(op := node.op, ops.Curve) or not op.ramps:
         return None
-    limit = sizes.MAX_CHANNELS if len(node.shape) == 3 else sizes.MAX_DENSE_NODES
+    limit = most_ramp_channels(node)
     if node.channels * op.ramps <= limit:
         return None
     parts = channel_parts(node.channels, limit // op.ramps, sizes.DENSE_ALIGNMENT)

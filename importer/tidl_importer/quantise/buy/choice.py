@@ -7,6 +7,7 @@ import numpy as np
 
 from tidl_importer.device import sizes
 from tidl_importer.device.lowering import Lowered
+from tidl_importer.device.ramps import most_ramp_channels
 from tidl_importer.ir import ops
 from tidl_importer.ir.graph import Graph, Node
 from tidl_importer.ir.routing import routed_from
@@ -89,7 +90,7 @@ class _Basket:
             self.lane_noise += np.bincount(self.lanes[node], noise.of(node), count)
         self.error, self.widths, self.ramps = noise.total, prices.channels, prices.ramps
         self.most_channels = np.array([_most_channels(node, graph) for node in self.nodes])
-        self.most_ramp_channels = np.array([_most_ramp_channels(node) for node in self.nodes])
+        self.most_ramp_channels = np.array([most_ramp_channels(node) for node in self.nodes])
         channels = np.stack(
             [np.bincount(own, minlength=count).astype(np.int16) for own in self.lanes.values()], 1
         )
@@ -125,8 +126,12 @@ class _Basket:
             affordable = self.prices.each(widths, ramps).sum() <= most_milliseconds
             wanted_more |= not affordable
             is_open[best] = affordable and self._fits(widths, ramps)
-            if is_open[best]:
-                self._take_lot(best) if node < 0 else self._take_ramp(node)
+            if not is_open[best]:
+                continue
+            if node < 0:
+                self._take_lot(best, widths)
+            else:
+                self._take_ramp(node, ramps)
         return wanted_more
 
     def extras(self, lowered: Lowered) -> Extras:
@@ -152,18 +157,18 @@ class _Basket:
         within = (widths <= self.most_channels) & (widths * ramps <= self.most_ramp_channels)
         return bool((within | ((widths == self.widths) & (ramps == self.ramps))).all())
 
-    def _take_lot(self, index: int) -> None:
+    def _take_lot(self, index: int, widths: Array) -> None:
         np.add.at(self.counts, self.offers[index].lot, 1)
         self.error -= self.lot_gains[index]
-        self.widths = self.widths + self.added[index]
+        self.widths = widths
         self.lot_gains[index] = self._next_lot(self.offers[index])
         for node in np.flatnonzero(self.added[index] * self.ramps).tolist():
             self.ramp_gains[node] = self._ramp_gain(node)
 
-    def _take_ramp(self, node: int) -> None:
+    def _take_ramp(self, node: int, ramps: Array) -> None:
         before = self._ramp_noise(node)
         self.error -= self.ramp_gains[node]
-        self.ramps = self.ramps + (np.arange(len(self.ramps)) == node)
+        self.ramps = ramps
         np.add.at(self.lane_noise, self.lanes[self.nodes[node]], self._ramp_noise(node) - before)
         self.ramp_gains[node] = self._ramp_gain(node)
         for index in np.flatnonzero(self.added[:, node]).tolist():
@@ -199,7 +204,3 @@ def _most_channels(node: Node, graph: Graph) -> int:
         if isinstance(op := layer.op, ops.Conv | ops.Deconv):
             most = min(most, sizes.MAX_CHANNELS if op.groups == 1 else sizes.MAX_GROUPS)
     return most
-
-
-def _most_ramp_channels(node: Node) -> int:
-    return sizes.MAX_CHANNELS if len(node.shape) == 3 else sizes.MAX_DENSE_NODES
